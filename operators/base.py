@@ -1,0 +1,128 @@
+"""The linear-operator interface. Axis 0 of every tensor counts slices, which never mix."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+Map = Callable[[Tensor], Tensor]
+
+
+def inner(first: Tensor, second: Tensor) -> Tensor:
+    """The real inner product of each slice, shaped to broadcast against the arguments."""
+    # One slice at a time, so that rounding does not depend on what else is in the batch.
+    products = [torch.vdot(a.flatten(), b.flatten()).real for a, b in zip(first, second, strict=True)]
+    return per_slice(torch.stack(products), first)
+
+
+def norm(tensor: Tensor) -> Tensor:
+    """The Euclidean norm of each slice, shape (batch,)."""
+    return inner(tensor, tensor).sqrt().flatten()
+
+
+def per_slice(values: Tensor | float, like: Tensor) -> Tensor:
+    """One real number, or one for each slice, shaped to broadcast against `like`."""
+    return torch.as_tensor(values, dtype=like.real.dtype, device=like.device).reshape(-1, *[1] * (like.ndim - 1))
+
+
+class LinearOperator(ABC):
+    """A linear map from images (batch, rows, columns) to data (batch, ...), on the device it was built for."""
+
+    #: Whether `adjoint` and `normal` agree with `forward` to rounding. The convergence proofs need it.
+    matched: bool = True
+
+    @abstractmethod
+    def forward(self, image: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def adjoint(self, data: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def norm_bound(self) -> float:
+        """A proved upper bound on the operator norm of every slice."""
+
+    def normal(self, image: Tensor) -> Tensor:
+        """A^H A x. Override it where there is a faster way."""
+        return self.adjoint(self.forward(image))
+
+    def normal_inverse(self, step: Tensor) -> Map | None:
+        """The map (I + step A^H A)^-1, if it has a closed form. `step` broadcasts against images."""
+        return None
+
+    def preconditioner(self, step: Tensor) -> Map | None:
+        """A cheap, positive definite approximation of (I + step A^H A)^-1, if one helps."""
+        return None
+
+    def __call__(self, image: Tensor) -> Tensor:
+        return self.forward(image)
+
+    @property
+    def H(self) -> "LinearOperator":
+        return _Adjoint(self)
+
+    def __matmul__(self, first: "LinearOperator") -> "LinearOperator":
+        return Composition(self, first)
+
+
+class _Adjoint(LinearOperator):
+    def __init__(self, operator: LinearOperator) -> None:
+        self.operator, self.matched = operator, operator.matched
+
+    def forward(self, image: Tensor) -> Tensor:
+        return self.operator.adjoint(image)
+
+    def adjoint(self, data: Tensor) -> Tensor:
+        return self.operator.forward(data)
+
+    def norm_bound(self) -> float:
+        return self.operator.norm_bound()
+
+
+class Composition(LinearOperator):
+    """`second` after `first`."""
+
+    def __init__(self, second: LinearOperator, first: LinearOperator) -> None:
+        self.second, self.first = second, first
+        self.matched = second.matched and first.matched
+
+    def forward(self, image: Tensor) -> Tensor:
+        return self.second.forward(self.first.forward(image))
+
+    def adjoint(self, data: Tensor) -> Tensor:
+        return self.first.adjoint(self.second.adjoint(data))
+
+    def normal(self, image: Tensor) -> Tensor:
+        return self.first.adjoint(self.second.normal(self.first.forward(image)))
+
+    def norm_bound(self) -> float:
+        return self.second.norm_bound() * self.first.norm_bound()
+
+
+class Diagonal(LinearOperator):
+    """Multiplication by `factors`, which broadcast against the argument."""
+
+    def __init__(self, factors: Tensor) -> None:
+        self.factors = factors
+
+    def forward(self, image: Tensor) -> Tensor:
+        return self.factors * image
+
+    def adjoint(self, data: Tensor) -> Tensor:
+        return self.factors.conj() * data
+
+    def norm_bound(self) -> float:
+        return float(self.factors.abs().max())
+
+    def normal_inverse(self, step: Tensor) -> Map:
+        gain = 1 / (1 + step * self.factors.abs().square())
+        return lambda image: gain * image
+
+
+def estimate_norm(operator: LinearOperator, like: Tensor, iterations: int = 20) -> Tensor:
+    """The norm of each slice's operator by power iteration, shape (batch,). It is a lower bound."""
+    start = torch.randn(like.shape[1:], dtype=like.dtype, generator=torch.Generator().manual_seed(0))
+    vector = start.to(like.device).expand_as(like)
+    for _ in range(iterations):
+        vector = operator.normal(vector / per_slice(norm(vector).clamp_min(1e-30), vector))
+    return norm(vector).sqrt()

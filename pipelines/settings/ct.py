@@ -1,0 +1,7 @@
+"""Settings for CT input."""
+
+from pipelines.settings.base import SettingsGroup
+
+
+class CtSettings(SettingsGroup):
+    pass
