@@ -1,0 +1,40 @@
+"""From settings to a call of the solver. Importing this module imports torch."""
+
+from functools import lru_cache
+
+import torch
+
+from pipelines.denoiser_files import denoiser_digest
+from pipelines.settings.solver import SolverSettings
+from recon.denoisers.base import Denoiser, DenoiserLike
+from recon.denoisers.registry import load_denoiser
+from recon.problem import Problem
+from recon.result import SliceResult
+from recon.solve import solve
+
+#: bfloat16 puts a floor of about 2e-4 under the residual, so a finer tolerance needs float32.
+_FINEST_FAST_TOLERANCE = 5e-4
+
+
+def solve_group(
+    problem: Problem, settings: SolverSettings, device: torch.device, denoiser: DenoiserLike | None = None
+) -> list[SliceResult]:
+    """Solve with the denoiser that the settings name, or with the caller's own. `direct` is not for this function."""
+    if denoiser is None:
+        precise = settings.tolerance is not None and settings.tolerance < _FINEST_FAST_TOLERANCE
+        denoiser = _cached_denoiser(settings.denoiser, denoiser_digest(settings.denoiser), device, precise)
+    return solve(
+        problem,
+        denoiser,
+        algorithm=settings.algorithm,
+        data_term=settings.data_term,
+        strength=settings.strength,
+        max_iterations=settings.max_iterations,
+        tolerance=settings.tolerance,
+    )
+
+
+@lru_cache(maxsize=2)
+def _cached_denoiser(name_or_file: str, digest: str, device: torch.device, precise: bool) -> Denoiser:
+    """`digest` is part of the key because a worker may outlive the contents of a weights file."""
+    return load_denoiser(name_or_file, device, precise)
