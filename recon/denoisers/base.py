@@ -1,8 +1,10 @@
 """The denoiser interface."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor, nn
 
 #: Anything called as denoiser(x, sigma) on (batch, 1, rows, columns), DeepInverse's models included.
@@ -27,3 +29,43 @@ class Denoiser(nn.Module):
     accepts_complex = False
     #: The weight of the implied prior grows as sigma to this power: 2 for an MMSE network, 1 for a threshold.
     sigma_power = 2.0
+
+    def for_one_solve(self) -> "Denoiser":
+        """The denoiser to call on the successive iterates of one batch. It may start from its last answer."""
+        return self
+
+
+class SmoothPrior(Denoiser, ABC):
+    """A denoiser made from an explicit convex prior g, which depends on sigma and has a Lipschitz gradient."""
+
+    @abstractmethod
+    def gradient(self, images: Tensor, sigma: Tensor | float) -> Tensor:
+        """The gradient of g at real or complex images (batch, 1, rows, columns)."""
+
+    @abstractmethod
+    def gradient_lipschitz(self, sigma: Tensor) -> Tensor:
+        """A proved bound on the Lipschitz constant of `gradient`, for each sigma."""
+
+
+def each_image(images: Tensor, sigma: Tensor | float) -> list[tuple[Tensor, Tensor]]:
+    """The batch as batches of one, each with its noise level of shape (1,)."""
+    levels = torch.as_tensor(sigma, dtype=images.real.dtype, device=images.device).flatten().expand(len(images))
+    return list(zip(images.split(1), levels.split(1), strict=True))
+
+
+def apply_denoiser(denoiser: DenoiserLike, images: Tensor, sigma: Tensor) -> Tensor:
+    """Denoise real or complex images (batch, rows, columns) at levels `sigma` (batch,), differentiably."""
+    if images.is_complex() and not getattr(denoiser, "accepts_complex", False):
+        parts = apply_denoiser(denoiser, torch.cat([images.real, images.imag]), sigma.repeat(2))
+        return torch.complex(*parts.chunk(2))
+    batch = images[:, None]
+    denoised = denoiser(batch, sigma)
+    if denoised.shape != batch.shape:
+        raise ValueError(f"the denoiser returned shape {tuple(denoised.shape)} for shape {tuple(batch.shape)}")
+    return denoised[:, 0].to(images.dtype)
+
+
+@torch.no_grad()
+def denoise(denoiser: DenoiserLike, images: Tensor, sigma: Tensor) -> Tensor:
+    """Denoise real or complex images (batch, rows, columns) at levels `sigma` (batch,)."""
+    return apply_denoiser(denoiser, images, sigma)

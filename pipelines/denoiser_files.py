@@ -1,0 +1,28 @@
+"""Checks and identifies the denoiser of a run before any work. Built-in ones need no torch for that."""
+
+import hashlib
+from pathlib import Path
+
+from pipelines.errors import InputError
+from recon.denoisers.catalogue import NAMES, DenoiserError, weights_file
+
+
+def check_denoiser(name_or_file: str | Path) -> None:
+    """Raise InputError unless the denoiser can be loaded. Published weights are downloaded now."""
+    try:
+        weights_file(name_or_file)
+        if str(name_or_file) not in NAMES:
+            from recon.denoisers.registry import load_denoiser
+
+            load_denoiser(name_or_file)
+    except DenoiserError as error:
+        raise InputError(str(error)) from error
+
+
+def denoiser_digest(name_or_file: str | Path) -> str:
+    """A text that changes whenever the denoiser's weights do."""
+    path = weights_file(name_or_file)
+    if path is None:
+        return str(name_or_file)
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
