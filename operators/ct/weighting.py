@@ -1,0 +1,54 @@
+"""The norm in which a sinogram's misfit is measured."""
+
+import numpy as np
+import torch
+from scipy.fft import next_fast_len
+from torch import Tensor
+
+from operators.base import LinearOperator
+from operators.ct.coverage import view_arcs
+from operators.ct.geometry import Geometry
+
+_PADDING = 32
+KNEE = 1.0
+
+
+def spectral_density(geometry: Geometry, frequency: np.ndarray) -> np.ndarray:
+    """About the eigenvalue of A^T A on a measured wave of `frequency` cycles a bin.
+
+    Low frequencies are seen by many views, so it falls as 1 / frequency, down to one view's share.
+    """
+    views_per_radian = geometry.views / view_arcs(np.asarray(geometry.angles, np.float64), np.pi).sum()
+    width = min(geometry.bins * geometry.ray_spacing, max(geometry.image_shape) * geometry.pixel_size)
+    overlapping = views_per_radian * geometry.ray_spacing / (np.abs(frequency) + geometry.ray_spacing / width / 2)
+    return np.hypot(overlapping / KNEE, width) * geometry.pixel_size**2 / geometry.ray_spacing
+
+
+class RampWeighting(LinearOperator):
+    """Ray weights, then a filter along the detector that makes A^T A about 1 on whatever is measured.
+
+    The filter is the root of a ramp that levels off where the views stop overlapping. Without it,
+    low frequencies would outweigh high ones a hundredfold and CG would crawl.
+    """
+
+    def __init__(self, geometry: Geometry, root_weights: Tensor) -> None:
+        self.root_weights, self.bins = root_weights, geometry.bins
+        self.length = next_fast_len(geometry.bins + _PADDING, real=True)
+        self.response = torch.from_numpy(spectral_density(geometry, np.fft.rfftfreq(self.length)) ** -0.5).to(
+            root_weights
+        )
+
+    def forward(self, image: Tensor) -> Tensor:
+        return self._filter(self.root_weights * image, self.response)
+
+    def adjoint(self, data: Tensor) -> Tensor:
+        return self.root_weights * self._filter(data, self.response)[..., : self.bins]
+
+    def normal(self, image: Tensor) -> Tensor:
+        return self.root_weights * self._filter(self.root_weights * image, self.response**2)[..., : self.bins]
+
+    def norm_bound(self) -> float:
+        return float(self.root_weights.max() * self.response.max())
+
+    def _filter(self, sinograms: Tensor, response: Tensor) -> Tensor:
+        return torch.fft.irfft(torch.fft.rfft(sinograms, self.length) * response, self.length)

@@ -1,0 +1,24 @@
+"""Linear combinations of coils. A matrix has shape (new coil, coil) and is applied by `mix_coils`."""
+
+import torch
+from torch import Tensor
+
+
+def mix_coils(matrix: Tensor, data: Tensor) -> Tensor:
+    """`data` has its coils on axis 0."""
+    return (matrix @ data.flatten(1)).unflatten(1, data.shape[1:])
+
+
+def whitening_matrix(covariance: Tensor) -> Tensor:
+    """Makes noise of this covariance white, with unit complex variance. Dead coils are dropped."""
+    variances, directions = torch.linalg.eigh(covariance.to(torch.complex128))
+    alive = variances > 1e-6 * variances[-1]
+    return (directions[:, alive] * variances[alive].rsqrt()).mH.to(covariance.dtype)
+
+
+def compression_matrix(samples: Tensor, lost_energy: float = 1e-3, most_coils: int = 16) -> Tensor:
+    """Orthonormal rows that keep all but `lost_energy` of the samples (coil, ...), strongest first."""
+    flat = samples.flatten(1).to(torch.complex128)
+    energies, directions = torch.linalg.eigh(flat @ flat.mH)
+    kept = int((energies.cumsum(0) > lost_energy * energies.sum()).sum())
+    return directions.flip(1)[:, : min(max(kept, 1), most_coils)].mH.to(samples.dtype)

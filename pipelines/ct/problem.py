@@ -1,0 +1,105 @@
+"""From sinograms to a problem for the solver, and back to attenuation."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from operators.base import Diagonal, LinearOperator
+from operators.ct.coverage import field_of_view, view_arcs
+from operators.ct.fbp import filtered_backprojection
+from operators.ct.geometry import Geometry
+from operators.ct.projector import make_projector
+from operators.ct.weighting import RampWeighting, spectral_density
+from pipelines.ct.data import Sinograms
+from pipelines.ct.noise import NoiseModel
+from pipelines.scan import SliceGroup
+from recon.problem import PhotonCounts, Problem
+
+_COARSE_SIZE = 96
+#: No ray outweighs a typical ray through the object by more than about this factor.
+WEIGHT_LIMIT = 4.0
+MODEL_ERROR = 0.001
+
+
+@dataclass(frozen=True)
+class CtCalibration:
+    #: The attenuation that becomes 1: twice that of the bulk of the object, so that water is about 0.5.
+    scale: float
+    noise: NoiseModel
+
+
+def calibrate(sample: Sinograms, geometry: Geometry) -> CtCalibration:
+    """What all slices of a scan share, from a few of them."""
+    shrink = max(1, max(geometry.image_shape) // _COARSE_SIZE)
+    rows, columns = (max(1, size // shrink) for size in geometry.image_shape)
+    coarse = replace(geometry, image_shape=(rows, columns), pixel_size=geometry.pixel_size * shrink)
+    sinograms = torch.tensor(sample.line_integrals)
+    smooth = torch.nn.functional.avg_pool1d(sinograms, shrink | 1, 1, shrink // 2, count_include_pad=False)
+    values = np.sort(filtered_backprojection(smooth, coarse, hann=True).abs().numpy().ravel())
+    mass = np.cumsum(values, dtype=float)
+    # The median by mass is moved neither by empty space nor by a little metal.
+    return CtCalibration(2 * float(values[np.searchsorted(mass, mass[-1] / 2)]) or 1.0, NoiseModel.fit(sample))
+
+
+def build_group(
+    sinograms: Sinograms, geometry: Geometry, calibration: CtCalibration, device: torch.device
+) -> SliceGroup:
+    """Images come out as attenuation per length unit, and zero outside the field of view."""
+    scale = calibration.scale
+    measured = torch.tensor(sinograms.line_integrals, device=device)
+    inside = torch.from_numpy(field_of_view(geometry)).to(measured)
+    projector = make_projector(geometry, device) @ Diagonal(inside)
+    root_weights, ray_noise = _weigh_rays(sinograms, calibration.noise)
+    weighting = RampWeighting(geometry, torch.from_numpy(root_weights).to(measured))
+    direct = filtered_backprojection(measured, geometry, hann=True)
+    noise = ray_noise / scale * spectral_density(geometry, np.array(0.25)) ** -0.5
+    problem = Problem(
+        operator=weighting @ projector,
+        data=weighting(measured / scale),
+        start=direct / scale,
+        noise=torch.from_numpy(np.hypot(noise, MODEL_ERROR)).to(measured),
+        coverage=_coverage(geometry),
+        photons=_photon_counts(sinograms, calibration, measured, projector),
+    )
+
+    def finish(_: int, image: Tensor) -> NDArray[np.float32]:
+        return (image * inside * scale).cpu().numpy()
+
+    return SliceGroup(problem, direct.cpu().numpy(), finish, [{} for _ in measured])
+
+
+def _weigh_rays(sinograms: Sinograms, noise: NoiseModel) -> tuple[NDArray[np.float32], NDArray[np.float64]]:
+    """The roots of the rays' weights, and for each slice the noise of a ray of weight 1."""
+    variance = noise.variance(sinograms) + np.float32(1e-30)
+    # Rays count by how much of the object they cross; the geometric mean ignores a few starved ones.
+    mass = np.abs(sinograms.line_integrals) + 1e-20
+    typical = np.exp((mass * np.log(variance)).sum((1, 2), float) / mass.sum((1, 2), float))
+    weights = (1 + 1 / WEIGHT_LIMIT) / (variance / typical[:, None, None].astype(np.float32) + 1 / WEIGHT_LIMIT)
+    return np.sqrt(weights if sinograms.valid is None else weights * sinograms.valid), np.sqrt(typical)
+
+
+def _coverage(geometry: Geometry) -> float:
+    """The share of the grid's spectrum that lies on a measured spoke."""
+    width = min(max(geometry.image_shape), geometry.bins * geometry.ray_spacing / geometry.pixel_size)
+    reach = min(1.0, geometry.pixel_size / geometry.ray_spacing)
+    period = 2 * np.pi if geometry.is_fan else np.pi
+    arcs = view_arcs(np.asarray(geometry.angles, np.float64), period)
+    radii = np.linspace(0, reach / 2, 65)[1:, None]
+    scanned = min(1.0, arcs.sum() / np.pi)
+    filled = np.minimum(1, geometry.views / (np.pi * scanned * radii * width))
+    return float(scanned * reach**2 * np.average(filled, weights=radii))
+
+
+def _photon_counts(
+    sinograms: Sinograms, calibration: CtCalibration, measured: Tensor, projector: LinearOperator
+) -> PhotonCounts | None:
+    if calibration.noise.per_count <= 0:
+        return None
+    flat = (1 if sinograms.incident is None else sinograms.incident) / calibration.noise.per_count
+    valid = True if sinograms.valid is None else sinograms.valid
+    incident = torch.as_tensor(flat * valid).to(measured).expand_as(measured)
+    scaled = projector @ Diagonal(measured.new_tensor(calibration.scale))
+    return PhotonCounts(scaled, incident * torch.exp(-measured), incident)
