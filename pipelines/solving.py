@@ -5,7 +5,9 @@ from functools import lru_cache
 import torch
 
 from pipelines.denoiser_files import denoiser_digest
+from pipelines.errors import InputError
 from pipelines.settings.solver import SolverSettings
+from recon.compatibility import CombinationError
 from recon.denoisers.base import Denoiser, DenoiserLike
 from recon.denoisers.registry import load_denoiser
 from recon.problem import Problem
@@ -20,18 +22,23 @@ def solve_group(
     problem: Problem, settings: SolverSettings, device: torch.device, denoiser: DenoiserLike | None = None
 ) -> list[SliceResult]:
     """Solve with the denoiser that the settings name, or with the caller's own. `direct` is not for this function."""
+    assert settings.algorithm != "direct"
     if denoiser is None:
         precise = settings.tolerance is not None and settings.tolerance < _FINEST_FAST_TOLERANCE
         denoiser = _cached_denoiser(settings.denoiser, denoiser_digest(settings.denoiser), device, precise)
-    return solve(
-        problem,
-        denoiser,
-        algorithm=settings.algorithm,
-        data_term=settings.data_term,
-        strength=settings.strength,
-        max_iterations=settings.max_iterations,
-        tolerance=settings.tolerance,
-    )
+    try:
+        return solve(
+            problem,
+            denoiser,
+            algorithm=settings.algorithm,
+            data_term=settings.data_term,
+            strength=settings.strength,
+            max_iterations=settings.max_iterations,
+            tolerance=settings.tolerance,
+            anderson=settings.anderson,
+        )
+    except CombinationError as error:
+        raise InputError(str(error)) from error
 
 
 @lru_cache(maxsize=2)

@@ -1,13 +1,38 @@
-"""Solve a problem with a denoiser."""
+"""Solve a problem with any algorithm, data term and denoiser."""
+
+from collections.abc import Sequence
+from itertools import chain, repeat
 
 import torch
+from torch import Tensor
 
+from operators.base import estimate_norm
+from recon import tuning
+from recon.algorithms.anderson import Anderson
+from recon.algorithms.base import Algorithm
+from recon.algorithms.descent import GradientDescent, RedGradientDescent, RedProximalGradient
+from recon.algorithms.plug_and_play import Admm, DouglasRachford, HalfQuadratic, ProximalGradient
+from recon.compatibility import GRADIENT_ALGORITHMS, AlgorithmName, DataTermName, check_combination
+from recon.data_terms.base import DataTerm
 from recon.data_terms.gaussian import Gaussian
-from recon.denoisers.base import DenoiserLike
-from recon.driver import Update, find_fixed_point
+from recon.data_terms.pointwise import Constraint, Emission, Laplace, Transmission
+from recon.denoisers.base import DenoiserLike, SmoothPrior
+from recon.driver import FixedPointMap, Update, find_fixed_point
+from recon.guarantee import assess
+from recon.prior import Prior
 from recon.problem import Problem
-from recon.result import Guarantee, SliceResult
-from recon.strength import choose_strength
+from recon.result import SliceResult
+from recon.strength import Strength
+
+ALGORITHMS: dict[str, type[Algorithm]] = {
+    "drs": DouglasRachford,
+    "admm": Admm,
+    "pgd": ProximalGradient,
+    "hqs": HalfQuadratic,
+    "red-gd": RedGradientDescent,
+    "red-pgd": RedProximalGradient,
+    "gd": GradientDescent,
+}
 
 
 @torch.no_grad()
@@ -15,35 +40,72 @@ def solve(
     problem: Problem,
     denoiser: DenoiserLike,
     *,
-    algorithm: str = "drs",
-    data_term: str = "gaussian",
-    strength: float = 1.0,
+    algorithm: AlgorithmName = "drs",
+    data_term: DataTermName = "gaussian",
+    strength: float | Strength = 1.0,
     max_iterations: int | None = None,
     tolerance: float | None = None,
+    anderson: bool | None = None,
 ) -> list[SliceResult]:
-    from recon.denoisers.base import denoise
+    """One result for each slice. Settings left at None are chosen for the algorithm and the denoiser.
 
-    data, chosen = Gaussian(problem), choose_strength(problem, strength)
-
-    def apply(state, running):
-        fitted = data.prox(state, chosen.step)
-        image = 2 * fitted - state
-        for index in running:
-            image[index] = denoise(denoiser, image[index : index + 1], chosen.sigma[index : index + 1])[0]
-        return Update.between(state, state + (image - fitted), image)
-
-    empty = [index for index, start in enumerate(problem.start) if not start.any() and not problem.data[index].any()]
-    traces = find_fixed_point(
-        apply, problem.start, max_iterations or 24, 1e-3 if tolerance is None else tolerance, solved=empty
+    `strength` is a factor on the automatic sigma, or a `Strength` to use instead. An algorithm that needs a shorter
+    step takes it, with a sigma that keeps the prior's weight. Raises `CombinationError` before any work.
+    """
+    check_combination(
+        algorithm, data_term, smooth_prior=isinstance(denoiser, SmoothPrior), has_counts=problem.photons is not None
     )
+    effort = tuning.default_effort(algorithm, denoiser)
+    max_iterations = effort.max_iterations if max_iterations is None else max_iterations
+    tolerance = effort.tolerance if tolerance is None else tolerance
+    accelerated = effort.anderson if anderson is None else anderson
+    warm_up = min(effort.warm_up, max_iterations * 2 // 3)
+
+    prior, takes_gradient = Prior(denoiser, len(problem.start)), algorithm in GRADIENT_ALGORITHMS
+    lipschitz = _lipschitz(problem) if takes_gradient else torch.ones_like(problem.noise)
+    data = _data_term(data_term, problem, controlled=prior.averagedness().theta is not None)
+    method = ALGORITHMS[algorithm](data, prior, lipschitz)
+    wanted = strength if isinstance(strength, Strength) else tuning.wanted_strength(problem, denoiser, strength)
+    final = tuning.fit_strength(wanted, algorithm, denoiser, lipschitz)
+    apply = _scheduled(method, tuning.warm_up_schedule(wanted, final, algorithm, denoiser, warm_up), final)
+
+    traces = find_fixed_point(
+        Anderson(apply, warm_up) if accelerated else apply,
+        problem.start,
+        max_iterations,
+        tolerance,
+        warm_up=warm_up,
+        solved=[index for index, start in enumerate(problem.start) if not (start.any() or problem.data[index].any())],
+    )
+    guarantees = assess(method, final, traces, takes_gradient=takes_gradient, accelerated=accelerated)
     return [
-        SliceResult(
-            trace.image,
-            trace.status,
-            trace.residuals,
-            Guarantee("measured" if trace.status == "converged" else "none", trace.failure or "residual"),
-            float(sigma),
-            float(step),
+        SliceResult(trace.image, trace.status, trace.residuals, guarantee, sigma, step)
+        for trace, guarantee, sigma, step in zip(
+            traces, guarantees, final.sigma.tolist(), final.step.tolist(), strict=True
         )
-        for trace, sigma, step in zip(traces, chosen.sigma, chosen.step, strict=True)
     ]
+
+
+def _scheduled(method: Algorithm, warm_up: list[Strength], final: Strength) -> FixedPointMap:
+    strengths = chain(warm_up, repeat(final))
+
+    def apply(state: Tensor, running: Sequence[int]) -> Update:
+        return Update.between(state, *method.apply(state, next(strengths), running))
+
+    return apply
+
+
+def _lipschitz(problem: Problem) -> Tensor:
+    """An estimate for each slice. The operator's bound serves the whole batch and may be loose, so it sets no step."""
+    return estimate_norm(problem.operator, problem.start).square().clamp_min(1e-12)
+
+
+def _data_term(name: DataTermName, problem: Problem, controlled: bool) -> DataTerm:
+    noise, photons = problem.noise.clamp_min(tuning.NOISE_FLOOR), problem.photons
+    if name == "poisson" and photons is not None:
+        if photons.incident is None:
+            return Emission(photons, problem.start, noise)
+        return Transmission(photons, photons.incident, problem.start, noise)
+    if name == "laplace":
+        return Laplace(problem, noise)
+    return Constraint(problem) if name == "constraint" else Gaussian(problem, controlled)

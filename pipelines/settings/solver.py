@@ -1,22 +1,32 @@
 """Settings of the iteration."""
 
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from pipelines.settings.base import SettingsGroup
+from recon.compatibility import SMOOTH_PRIORS, AlgorithmName, DataTermName, check_combination
+from recon.denoisers.catalogue import NAMES
 
 
 class SolverSettings(SettingsGroup):
-    algorithm: Literal["drs", "admm", "pgd", "hqs", "red-gd", "red-pgd", "gd", "direct"] = Field(
+    """The iteration."""
+
+    algorithm: Literal[AlgorithmName, "direct"] = Field(
         "drs", description="splitting algorithm; direct is FBP or zero filling"
     )
-    denoiser: str = Field("compact", description="a denoiser's name or a weights file")
-    strength: float = Field(1.0, gt=0, description="factor on the automatic strength of the prior")
+    denoiser: str = Field("compact", description=f"a weights file, or one of {', '.join(NAMES)}")
+    strength: float = Field(1.0, ge=1e-3, le=1e3, description="factor on the automatic strength of the prior")
     max_iterations: int | None = Field(None, ge=1, description="most iterations for a slice (default: automatic)")
     tolerance: float | None = Field(
         None, ge=0, description="stop at this relative fixed-point residual; 0 never stops early (default: automatic)"
     )
-    data_term: Literal["gaussian", "poisson", "laplace", "constraint"] = Field(
-        "gaussian", description="noise model; constraint asks for Ax = y"
-    )
+    data_term: DataTermName = Field("gaussian", description="noise model; constraint asks for Ax = y")
+    anderson: bool | None = Field(None, description="Anderson acceleration (default: on where it saves time)")
+
+    @model_validator(mode="after")
+    def _parts_go_together(self) -> Self:
+        # What a weights file holds is known only once it is loaded.
+        smooth = self.denoiser in SMOOTH_PRIORS or self.denoiser not in NAMES
+        check_combination(self.algorithm, self.data_term, smooth_prior=smooth)
+        return self
