@@ -1,0 +1,56 @@
+"""The DICOM attributes that are carried from an input to its DICOM output. Nothing else is ever copied."""
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pydicom import Dataset
+
+#: What files a series with its exam, or could identify the patient. `--anonymize` drops them all.
+IDENTIFYING = (
+    "PatientName",
+    "PatientID",
+    "IssuerOfPatientID",
+    "PatientBirthDate",
+    "PatientSex",
+    "PatientAge",
+    "PatientSize",
+    "PatientWeight",
+    "StudyInstanceUID",
+    "StudyDate",
+    "StudyTime",
+    "StudyID",
+    "StudyDescription",
+    "AccessionNumber",
+    "ReferringPhysicianName",
+    "FrameOfReferenceUID",
+    "SeriesNumber",
+    "ProtocolName",
+)
+TECHNICAL = {
+    "CT": ("KVP",),
+    "MR": (
+        "ScanningSequence",
+        "SequenceVariant",
+        "ScanOptions",
+        "MRAcquisitionType",
+        "RepetitionTime",
+        "EchoTime",
+        "EchoTrainLength",
+        "InversionTime",
+        "TriggerTime",
+        "FlipAngle",
+        "MagneticFieldStrength",
+        "ImagingFrequency",
+    ),
+    "OT": (),
+}
+GENERAL = ("PatientPosition", "BodyPartExamined", "Laterality", "BurnedInAnnotation", "LossyImageCompression")
+
+
+def exam_tags_of(dataset: "Dataset") -> dict[str, Any]:
+    """The attributes worth carrying over, as plain text or lists of text."""
+    tags: dict[str, Any] = {}
+    for keyword in (*IDENTIFYING, *GENERAL, *TECHNICAL["CT"], *TECHNICAL["MR"]):
+        if keyword in dataset and not (element := dataset[keyword]).is_empty:
+            tags[keyword] = [str(value) for value in element.value] if element.VM > 1 else str(element.value)
+    return tags

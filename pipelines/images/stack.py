@@ -1,0 +1,75 @@
+"""A stack of images on disk: metadata now, pixels on demand."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pipelines.errors import InputError
+from pipelines.scan import ScanInfo, as_output
+
+IMAGE_AXES = ("slice", "row", "column")
+AIR_HU = -1000.0
+
+
+@dataclass(frozen=True)
+class ImageStack(ABC):
+    """A small, picklable handle on images of one size. It holds no open file and no pixels."""
+
+    path: Path
+    #: What `--series` calls this stack: a series number, a dataset's name or a file's name.
+    label: str
+    info: ScanInfo
+
+    def read(self, index: int) -> NDArray[np.float32]:
+        """One finite image in `info.units`, the magnitude if it is complex. The index counts through leading axes."""
+        try:
+            image = as_output(self._read(index))
+        except InputError:
+            raise
+        except Exception as error:  # Decoders raise all kinds of errors on damaged files.
+            raise InputError.in_file(self.path, f"image {index} cannot be read: {error}") from error
+        if not np.isfinite(image).all():
+            raise InputError.in_file(self.path, f"image {index} holds NaN or infinite values")
+        return image
+
+    def __iter__(self) -> Iterator[NDArray[np.float32]]:
+        return map(self.read, range(self.info.slice_count))
+
+    def sources(self) -> list[Path]:
+        """Every file that the images come from."""
+        return [self.path]
+
+    def exam_tags(self) -> dict[str, Any]:
+        """Patient, study and sequence attributes by DICOM keyword, for the DICOM writer alone."""
+        return {}
+
+    @property
+    def is_auxiliary(self) -> bool:
+        """Whether this is a localiser or a screen capture, which is used only when asked for or alone."""
+        return False
+
+    def describe(self) -> str:
+        modality = "" if self.info.modality == "OT" else f"{self.info.modality} "
+        return f"{self.label} ({modality}{' x '.join(map(str, self.info.shape))})"
+
+    @abstractmethod
+    def _read(self, index: int) -> NDArray[Any]: ...
+
+
+def shape_and_axes(shape: tuple[int, ...]) -> tuple[tuple[int, ...], tuple[str, ...]]:
+    """The shape with a slice axis, and names for its axes, for an array whose file names none."""
+    shape = (1, *shape) if len(shape) == 2 else shape
+    leading = len(shape) - 3
+    names = ("volume",) if leading == 1 else tuple(f"axis{number}" for number in range(leading))
+    return shape, names + IMAGE_AXES
+
+
+def spread(count: int, at_most: int) -> list[int]:
+    """Up to `at_most` indices, evenly spread over `range(count)` and away from its often empty ends."""
+    chosen = min(count, at_most)
+    return [(2 * part + 1) * count // (2 * chosen) for part in range(chosen)]
