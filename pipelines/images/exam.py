@@ -31,20 +31,18 @@ TECHNICAL = {
     "MR": (
         "ScanningSequence",
         "SequenceVariant",
-        "ScanOptions",
         "MRAcquisitionType",
         "RepetitionTime",
         "EchoTime",
         "EchoTrainLength",
         "InversionTime",
-        "TriggerTime",
         "FlipAngle",
         "MagneticFieldStrength",
         "ImagingFrequency",
     ),
     "OT": (),
 }
-GENERAL = ("PatientPosition", "BodyPartExamined", "Laterality", "BurnedInAnnotation", "LossyImageCompression")
+GENERAL = ("PatientPosition", "Laterality", "BurnedInAnnotation", "LossyImageCompression")
 
 
 def exam_tags_of(dataset: "Dataset") -> dict[str, Any]:

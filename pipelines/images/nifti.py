@@ -18,14 +18,16 @@ from pipelines.scan import ScanInfo, VolumeGeometry
 
 _MM_PER_UNIT = {"meter": 1000.0, "mm": 1.0, "micron": 0.001}
 _DESCRIPTION = re.compile(r"pnp-recon (CT|MR|OT) (\S+)")
-UNKNOWN_SIZE = "pixel size unknown"
+_UNKNOWN_SIZE, _UNKNOWN_SPACING = "pixel size unknown", "slice spacing unknown"
 
 
 def description(info: ScanInfo) -> str:
-    """The header's free text, which lets our own files be read back with their modality and units."""
-    return f"pnp-recon {info.modality} {info.units} research image" + (
-        "" if info.geometry.pixel_spacing else f", {UNKNOWN_SIZE}"
-    )
+    """The header's free text: modality, units and which of its sizes are placeholders."""
+    text, geometry = f"pnp-recon {info.modality} {info.units} research image", info.geometry
+    if not geometry.pixel_spacing:
+        return f"{text}, {_UNKNOWN_SIZE}"
+    is_spaced = geometry.slice_spacing or len(geometry.positions or ()) > 1
+    return text if is_spaced else f"{text}, {_UNKNOWN_SPACING}"
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,9 @@ def nifti_stack(path: Path, label: str) -> ImageStack:
     text = image.header["descrip"].item().decode("latin-1")
     ours = _DESCRIPTION.match(text)
     modality: Any = ours[1] if ours else "OT"
-    geometry, warnings = (VolumeGeometry(), []) if UNKNOWN_SIZE in text else _geometry(image, shape[-3])
+    geometry, warnings = (VolumeGeometry(), []) if _UNKNOWN_SIZE in text else _geometry(image, shape[-3])
+    if _UNKNOWN_SPACING in text:
+        geometry = replace(geometry, slice_spacing=None)
     info = ScanInfo("NIfTI", modality, shape, axes, ours[2] if ours else "a.u.", geometry, warnings=tuple(warnings))
     return NiftiStack(path, label, info)
 

@@ -1,0 +1,164 @@
+"""DICOM output: one derived CT, MR or secondary-capture series, a file for each slice."""
+
+from math import floor, log10
+from pathlib import Path
+
+import numpy as np
+from pydicom import Dataset, uid
+from pydicom.dataset import FileMetaDataset
+
+from pipelines.errors import InputError
+from pipelines.images.display import display_window
+from pipelines.images.placement import is_placed
+from pipelines.images.stack import spread
+from pipelines.scan import ScanInfo, as_output
+from pipelines.volume import Volume
+from pipelines.writers.dicom_exam import decimal, exam_dataset, valid_value, volume_uid
+
+_STORAGE_CLASSES = {"CT": uid.CTImageStorage, "MR": uid.MRImageStorage, "OT": uid.SecondaryCaptureImageStorage}
+_LARGEST = np.iinfo(np.int16).max
+_ECHO_AXES = ("echo", "contrast")
+_TIME_AXES = ("repetition", "phase")
+#: UCUM code and meaning.
+_UNITS = {"1/mm": ("/mm", "per millimetre"), "1/pixel": ("/{pixel}", "per pixel")}
+
+
+def write(volume: Volume, path: Path) -> None:
+    """Fill the folder `path`."""
+    info = volume.info
+    scale = _intensity_scale(volume)
+    dataset = exam_dataset(volume)
+    _describe_series(dataset, volume)
+    _describe_pixels(dataset, volume, scale)
+    _describe_plane(dataset, volume)
+    path.mkdir(exist_ok=True)
+    for index in range(info.slice_count):
+        dataset.SOPInstanceUID = volume_uid(volume, "image", index)
+        dataset.InstanceNumber = index + 1
+        _place_image(dataset, volume, index)
+        stored = np.rint(volume.read(index).astype(np.float64) * scale)
+        dataset.PixelData = np.clip(stored, -_LARGEST, _LARGEST).astype("<i2").tobytes()
+        dataset.save_as(path / f"{index + 1:06}.dcm", enforce_file_format=True)
+
+
+def _intensity_scale(volume: Volume) -> float:
+    """Stored integers per unit, for the whole volume: 1 where that keeps three digits, else a power of ten."""
+    peak = 0.0
+    for index in range(volume.info.slice_count):
+        image = volume.read(index)
+        if np.iscomplexobj(image):
+            raise InputError("DICOM output holds no complex images; write HDF5 or NIfTI")
+        if not np.isfinite(image).all():
+            raise ValueError(f"slice {index} is not finite, and would be stored as arbitrary integers")
+        peak = max(peak, float(np.abs(image).max()))
+    if volume.info.units == "HU" or peak == 0 or 1000 <= peak <= _LARGEST:
+        return 1.0
+    return 10.0 ** floor(log10(_LARGEST / peak))
+
+
+def _describe_series(dataset: Dataset, volume: Volume) -> None:
+    modality, settings = volume.info.modality, volume.settings
+    dataset.file_meta = FileMetaDataset()
+    dataset.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
+    dataset.SOPClassUID = _STORAGE_CLASSES[modality]
+    dataset.Modality = modality
+    dataset.SeriesInstanceUID = volume_uid(volume, "series")
+    dataset.ImageType = ["DERIVED", "SECONDARY", "AXIAL" if modality == "CT" else "OTHER"]
+    dataset.Manufacturer = "pnp-recon"
+    unknown = _unknown_geometry(volume.info)
+    dataset.SeriesDescription = f"RESEARCH pnp-recon {settings.algorithm}" + (", GEOMETRY UNKNOWN" if unknown else "")
+    dataset.ImageComments = "Research image, not for diagnosis." + (
+        f" Unknown, with placeholder values: {', '.join(unknown)}." if unknown else ""
+    )
+    if modality == "OT":
+        dataset.ConversionType = "WSD"  # made on a workstation
+
+
+def _unknown_geometry(info: ScanInfo) -> list[str]:
+    geometry = info.geometry
+    facts = {
+        "pixel size": geometry.pixel_spacing,
+        "slice spacing": geometry.positions or geometry.slice_spacing or info.shape[-3] == 1,
+        "orientation (left and right)": geometry.orientation,
+        "position": geometry.positions,
+    }
+    return [name for name, known in facts.items() if not known]
+
+
+def _describe_pixels(dataset: Dataset, volume: Volume, scale: float) -> None:
+    info = volume.info
+    dataset.Rows, dataset.Columns = info.shape[-2:]
+    dataset.SamplesPerPixel, dataset.PhotometricInterpretation = 1, "MONOCHROME2"
+    dataset.BitsAllocated, dataset.BitsStored, dataset.HighBit, dataset.PixelRepresentation = 16, 16, 15, 1
+    low, high = display_window((as_output(volume.read(index)) for index in spread(info.slice_count, 9)), info.units)
+    dataset.WindowCenter = round(scale * (low + high) / 2)
+    dataset.WindowWidth = max(2, round(scale * (high - low)))
+    dataset.DerivationDescription = (
+        f"pnp-recon, algorithm {volume.settings.algorithm}. Value in {info.units} = stored value x {1 / scale:g}"
+    )
+    if info.modality == "CT" or info.units == "HU":
+        # The scale is not put in the slope: viewers draw windows narrower than one unit wrongly.
+        dataset.RescaleSlope, dataset.RescaleIntercept = 1, 0
+        dataset.RescaleType = "HU" if info.units == "HU" else "US"
+    if info.units != "HU":
+        dataset.RealWorldValueMappingSequence = [_value_mapping(info.units, scale)]
+
+
+def _value_mapping(units: str, scale: float) -> Dataset:
+    """The scale, where a program can find it."""
+    code, mapping = Dataset(), Dataset()
+    code.CodeValue, code.CodeMeaning = _UNITS.get(units, ("[arb'U]", "arbitrary unit"))
+    code.CodingSchemeDesignator = "UCUM"
+    mapping.MeasurementUnitsCodeSequence = [code]
+    mapping.LUTLabel, mapping.LUTExplanation = "RECON", f"Reconstructed value in {units}"
+    mapping.add_new("RealWorldValueFirstValueMapped", "SS", -_LARGEST)
+    mapping.add_new("RealWorldValueLastValueMapped", "SS", _LARGEST)
+    mapping.RealWorldValueIntercept, mapping.RealWorldValueSlope = 0.0, 1 / scale
+    return mapping
+
+
+def _describe_plane(dataset: Dataset, volume: Volume) -> None:
+    """CT and MR images must have a plane. Placeholders get a frame of reference that matches no other series."""
+    geometry = volume.info.geometry
+    scanner_frame = dataset.pop("FrameOfReferenceUID", None)
+    if _has_plane(volume.info):
+        is_scanners = scanner_frame is not None and geometry.in_scanner_frame and is_placed(geometry)
+        dataset.FrameOfReferenceUID = scanner_frame.value if is_scanners else volume_uid(volume, "frame")
+        dataset.PositionReferenceIndicator = None
+        dataset.ImageOrientationPatient = [decimal(value) for value in _directions(volume.info).ravel()]
+        dataset.SliceThickness = decimal(geometry.slice_thickness) if geometry.slice_thickness else None
+    else:
+        dataset.PatientOrientation = None
+    if _has_plane(volume.info) or geometry.pixel_spacing:
+        dataset.PixelSpacing = [decimal(value) for value in geometry.pixel_spacing or (1, 1)]
+
+
+def _has_plane(info: ScanInfo) -> bool:
+    return info.modality != "OT" or is_placed(info.geometry)
+
+
+def _directions(info: ScanInfo) -> np.ndarray:
+    return np.array(info.geometry.orientation or [(1, 0, 0), (0, 1, 0)], dtype=float)
+
+
+def _place_image(dataset: Dataset, volume: Volume, index: int) -> None:
+    """Set where the image lies in space and along the leading axes."""
+    info, geometry = volume.info, volume.info.geometry
+    *leading, level = map(int, np.unravel_index(index, info.shape[:-2]))
+    if geometry.positions:
+        position = np.array(geometry.positions[level])
+    else:
+        position = np.cross(*_directions(info)) * level * (geometry.slice_spacing or geometry.slice_thickness or 1)
+    if _has_plane(info):
+        dataset.ImagePositionPatient = [decimal(value) for value in position]
+    dataset.AcquisitionNumber = index // info.shape[-3] + 1
+    if info.modality != "MR":
+        return
+    echo_times = volume.exam_tags.get("EchoTime")
+    for axis, size, step in zip(info.axes, info.shape, leading, strict=False):
+        if axis in _ECHO_AXES:
+            dataset.EchoNumbers = step + 1
+            if isinstance(echo_times, list | tuple) and len(echo_times) == size:
+                dataset.EchoTime = valid_value("EchoTime", echo_times[step])
+        elif axis in _TIME_AXES:
+            dataset.TemporalPositionIdentifier, dataset.NumberOfTemporalPositions = step + 1, size

@@ -1,0 +1,140 @@
+"""The self-contained HTML report of one scan. It shows a bounded part of any volume, so it stays small and quick."""
+
+import base64
+import io
+from collections import Counter
+from functools import cache
+from math import ceil
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from pipelines.images.display import display_window, grey_levels, thinned
+from pipelines.images.stack import spread
+from pipelines.scan import ScanInfo, as_output
+from pipelines.volume import Volume
+from pipelines.writers.residual_plot import residual_plot
+
+Entry = dict[str, Any]
+
+_MOST_PICTURES, _MOST_CURVES, _MOST_ROWS, _MOST_REASONS = 3, 24, 64, 3
+_LONGEST_SIDE = 640
+_FAILED = ("failed", "diverged")
+#: Blue below zero, white at zero, red above.
+_DIFFERENCE_PALETTE = np.stack(
+    [np.interp(range(256), (0, 127.5, 255), ends) for ends in ((33, 255, 178), (102, 255, 24), (172, 255, 43))], axis=1
+).astype(np.uint8)
+
+
+def write_report(volume: Volume, report: dict[str, Any], path: Path) -> None:
+    """`report` is the content of the JSON report."""
+    entries = report["slices"]
+    failed = [entry for entry in entries if entry["status"] in _FAILED]
+    finished = [entry for entry in entries if entry["status"] not in _FAILED]
+    rows = _selection(entries, failed, _MOST_ROWS)
+    plotted = _selection(
+        *([entry for entry in some if entry.get("residuals")] for some in (entries, failed)), _MOST_CURVES
+    )
+    page = _template().render(
+        report=report,
+        info=volume.info,
+        failed=failed,
+        failed_statuses=_FAILED,
+        statuses=Counter(entry["status"] for entry in entries).most_common(),
+        guarantees=_guarantees(entries),
+        gallery=_gallery(volume, [entry["index"] for entry in _spread_over(finished, _MOST_PICTURES)]),
+        plotted=plotted,
+        plot=residual_plot([entry["residuals"] for entry in plotted]) if plotted else None,
+        rows=rows,
+        slice_name=lambda index: _slice_name(volume.info, index),
+    )
+    path.write_text(page, encoding="utf-8", errors="replace")
+
+
+@cache
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("pipelines.writers"), autoescape=True, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters["brief"] = brief
+    return environment.get_template("report.html")
+
+
+def brief(value: Any) -> str:
+    """A JSON value as short text for a person."""
+    match value:
+        case bool():
+            return "yes" if value else "no"
+        case float():
+            return f"{value:.4g}"
+        case dict():
+            return ", ".join(f"{name}: {brief(item)}" for name, item in value.items())
+        case list() | tuple():
+            return ", ".join(map(brief, value[:8])) + (f", ... ({len(value)} in all)" if len(value) > 8 else "")
+    return "-" if value is None else str(value)
+
+
+def _spread_over(entries: list[Entry], at_most: int) -> list[Entry]:
+    return [entries[index] for index in spread(len(entries), at_most)]
+
+
+def _selection(entries: list[Entry], failed: list[Entry], at_most: int) -> list[Entry]:
+    """All entries if there are few; else failures, the largest residual and an even sample of the rest."""
+    if len(entries) <= at_most:
+        return entries
+    notable = [*failed[: at_most // 2], max(entries, key=lambda entry: entry.get("residual") or 0)]
+    chosen = {entry["index"]: entry for entry in notable + _spread_over(entries, at_most - len(notable))}
+    return [chosen[index] for index in sorted(chosen)]
+
+
+def _guarantees(entries: list[Entry]) -> list[dict[str, Any]]:
+    """For each level that occurs: how many slices have it, and their commonest reasons."""
+    summary = []
+    for level in ("proved", "measured", "none"):
+        if reasons := Counter(entry.get("guarantee_reason") for entry in entries if entry["guarantee"] == level):
+            summary.append({"level": level, "count": reasons.total(), "reasons": reasons.most_common(_MOST_REASONS)})
+    return summary
+
+
+def _slice_name(info: ScanInfo, index: int) -> str:
+    steps = np.unravel_index(index, info.shape[:-2])
+    return ", ".join(f"{axis} {step}" for axis, step in zip(info.axes, steps, strict=False))
+
+
+def _gallery(volume: Volume, indices: list[int]) -> dict[str, Any] | None:
+    """Pictures of some slices, all in one window so that they can be compared."""
+    if not indices:
+        return None
+    info, has_direct = volume.info, volume.settings.algorithm != "direct"
+    results = [_reduced(volume.read(index)) for index in indices]
+    window = display_window(results, info.units)
+    row_step, column_step = info.geometry.pixel_spacing or (1, 1)
+    pictures = [{"index": index, "result": _png(image, window)} for index, image in zip(indices, results, strict=True)]
+    limit = None
+    if has_direct:
+        directs = [_reduced(volume.read_direct(index)) for index in indices]
+        differences = [result - direct for result, direct in zip(results, directs, strict=True)]
+        limit = float(np.percentile(np.abs(np.concatenate([thinned(image) for image in differences])), 99.5)) or 1.0
+        for picture, direct, difference in zip(pictures, directs, differences, strict=True):
+            picture["direct"] = _png(direct, window)
+            picture["difference"] = _png(difference, (-limit, limit), _DIFFERENCE_PALETTE)
+    aspect = info.shape[-1] * column_step / (info.shape[-2] * row_step)
+    return {"pictures": pictures, "window": window, "difference_limit": limit, "aspect": aspect}
+
+
+def _reduced(image: NDArray[Any]) -> NDArray[np.float32]:
+    image = as_output(image)
+    factor = ceil(max(image.shape) / _LONGEST_SIDE)
+    return np.nan_to_num(np.asarray(Image.fromarray(image).reduce(factor)) if factor > 1 else image)
+
+
+def _png(image: NDArray[np.float32], window: tuple[float, float], palette: NDArray[np.uint8] | None = None) -> str:
+    picture, buffer = Image.fromarray(grey_levels(image, window)), io.BytesIO()
+    if palette is not None:
+        picture.putpalette(palette.tobytes())
+    picture.save(buffer, "png", compress_level=1)
+    return "data:image/png;base64," + base64.b64encode(buffer.getvalue()).decode()
