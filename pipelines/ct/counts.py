@@ -1,0 +1,95 @@
+"""From stored frames to line integrals: flat and dark fields, and rays that cannot be used."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from pipelines.ct.data import Sinograms
+from pipelines.ct.frames import FrameStack
+from pipelines.ct.source import SinogramSource
+
+#: A pixel is dead if it responds to the open beam this much less than its neighbours.
+_DEAD_RESPONSE = 0.05
+
+
+@dataclass(frozen=True)
+class FrameSinograms(SinogramSource):
+    """Counts with their flat and dark fields, each as frames or one value; with no flat, line integrals."""
+
+    projections: FrameStack
+    flat: FrameStack | float | None = None
+    dark: FrameStack | float = 0.0
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.projections.rows, len(self.projections), self.projections.columns
+
+    def files(self) -> list[Path]:
+        return [file for stack in self._stacks().values() for file in stack.files]
+
+    def read(self, slices: Sequence[int]) -> Sinograms:
+        values = self.projections.read(slices)
+        if self.flat is None:
+            return with_bad_rays_filled(values, np.isfinite(values))
+        flat, dark = (_mean_frame(field, slices, values.shape[-1]) for field in (self.flat, self.dark))
+        incident = flat - dark
+        alive = incident > np.maximum(_DEAD_RESPONSE * running_median(np.nan_to_num(incident), 9), 0)
+        incident = np.where(alive & np.isfinite(incident), incident, np.float32(np.nan))
+        with np.errstate(divide="ignore", invalid="ignore"):
+            line_integrals = np.log(incident / (values - dark))
+        return with_bad_rays_filled(line_integrals, np.isfinite(line_integrals), _filled_incident(incident))
+
+    def staging(self, scratch: Path) -> list[Callable[[], None]]:
+        return [task for name, stack in self._stacks().items() for task in stack.staging(scratch / name)]
+
+    def staged(self, scratch: Path) -> "FrameSinograms":
+        stacks: dict[str, Any] = {name: stack.staged(scratch / name) for name, stack in self._stacks().items()}
+        return replace(self, **stacks)
+
+    def _stacks(self) -> dict[str, FrameStack]:
+        return {name: value for name, value in vars(self).items() if isinstance(value, FrameStack)}
+
+
+def with_bad_rays_filled(
+    line_integrals: NDArray[np.float32], valid: NDArray[np.bool_], incident: NDArray[np.float32] | None = None
+) -> Sinograms:
+    """Interpolates the rays that are not valid, in place: along the detector, and across views that have none."""
+    if valid.all():
+        return Sinograms(line_integrals, None, incident)
+    for sinogram, usable in zip(line_integrals, valid, strict=True):
+        _interpolate_rows(sinogram, usable)
+        _interpolate_rows(sinogram.T, np.broadcast_to(usable.any(1), sinogram.T.shape))
+    return Sinograms(line_integrals, valid, incident)
+
+
+def running_median(array: NDArray[Any], width: int) -> NDArray[Any]:
+    """Along the last axis, with an odd width. Importing SciPy's would take longer than running this."""
+    padded = np.pad(array, [(0, 0)] * (array.ndim - 1) + [(width // 2, width // 2)], mode="edge")
+    return np.sort(sliding_window_view(padded, width, axis=-1))[..., width // 2]
+
+
+def _interpolate_rows(table: NDArray[np.float32], known: NDArray[np.bool_]) -> None:
+    for index in np.flatnonzero(~known.all(1)):
+        row, good = table[index], known[index]
+        row[~good] = np.interp(np.flatnonzero(~good), np.flatnonzero(good), row[good]) if good.any() else 0
+
+
+def _filled_incident(incident: NDArray[np.float32]) -> NDArray[np.float32]:
+    _interpolate_rows(incident[:, 0], np.isfinite(incident[:, 0]))
+    return incident
+
+
+def _mean_frame(field: FrameStack | float, slices: Sequence[int], bins: int) -> NDArray[np.float32]:
+    """(slice, 1, bin); NaN where no frame has a number."""
+    if not isinstance(field, FrameStack):
+        return np.full((len(slices), 1, bins), field, np.float32)
+    frames = field.read(slices)
+    finite = np.isfinite(frames)
+    with np.errstate(invalid="ignore"):
+        mean = frames.sum(1, float, keepdims=True, where=finite) / finite.sum(1, keepdims=True)
+    return mean.astype(np.float32)

@@ -1,0 +1,121 @@
+"""Detector frames in an HDF5 dataset, read a few rows at a time."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from math import ceil, prod
+from pathlib import Path
+
+import h5py
+import numpy as np
+from numpy.typing import NDArray
+
+from pipelines.atomic import atomic_file
+from pipelines.errors import InputError
+from pipelines.readers import blaming
+from pipelines.readers.hdf5 import check_stored, open_hdf5
+
+_BLOCK_BYTES = 1 << 26
+#: Chunks with more rows than this would be decompressed by too many groups of slices.
+_MOST_SHARED_ROWS = 16
+
+
+@dataclass(frozen=True, eq=False)
+class FrameStack:
+    """Some or all of a dataset's frames. A frame's rows are slices and its columns are bins."""
+
+    path: Path
+    dataset: str
+    #: The dataset's axes, of "y" (row), "theta" (frame) and "x" (column). An axis that is absent has length 1.
+    axes: tuple[str, ...]
+    frames: NDArray[np.intp]  # ascending
+    rows: int
+    columns: int
+    itemsize: int
+    files: tuple[Path, ...]
+    needs_copy: bool
+    #: Where the copy ordered by row lies, once it has been made.
+    copy: Path | None = None
+
+    @classmethod
+    def of(cls, path: Path, name: str, dataset: h5py.Dataset, axes: Sequence[str]) -> "FrameStack":
+        if dataset.dtype.kind not in "uif":
+            raise InputError.in_file(path, f"{name} holds {dataset.dtype}, not real numbers")
+        if dataset.ndim != len(axes) or not dataset.size:
+            raise InputError.in_file(path, f"{name} has shape {dataset.shape}, which is not {':'.join(axes)}")
+        lengths = {"y": 1, "theta": 1} | dict(zip(axes, dataset.shape, strict=True))
+        files = tuple(check_stored(dataset))
+        needs_copy = lengths["y"] > _MOST_SHARED_ROWS and _shares_chunks(dataset, axes.index("y"))
+        frames = np.arange(lengths["theta"])
+        return cls(
+            path, name, tuple(axes), frames, lengths["y"], lengths["x"], dataset.dtype.itemsize, files, needs_copy
+        )
+
+    def __len__(self) -> int:
+        return len(self.frames)
+
+    def select(self, chosen: NDArray[np.bool_] | slice) -> "FrameStack":
+        return replace(self, frames=self.frames[chosen])
+
+    def read(self, rows: Sequence[int]) -> NDArray[np.float32]:
+        """(row, frame, column)."""
+        if self.copy is not None:
+            blocks = [np.load(_block_file(self.copy, first), mmap_mode="r")[list(rows)] for first in self._block_starts]
+            return np.concatenate(blocks, axis=1, dtype=np.float32)
+        ascending, order = np.unique(rows, return_inverse=True)
+        is_run = ascending[-1] - ascending[0] < len(ascending)
+        stored = self._read_stored(slice(ascending[0], ascending[-1] + 1) if is_run else ascending)
+        return np.ascontiguousarray(stored[order], np.float32)
+
+    def staging(self, folder: Path) -> list[Callable[[], None]]:
+        """Tasks that decompress each frame once, into blocks from which single rows can be read."""
+        if not self.needs_copy:
+            return []
+        return [
+            partial(self.select(slice(first, first + self._block_starts.step))._write, _block_file(folder, first))
+            for first in self._block_starts
+        ]
+
+    def staged(self, folder: Path) -> "FrameStack":
+        return replace(self, copy=folder) if self.needs_copy else self
+
+    @property
+    def _block_starts(self) -> range:
+        return range(0, len(self), max(1, _BLOCK_BYTES // (self.rows * self.columns * self.itemsize)))
+
+    def _write(self, block: Path) -> None:
+        block.parent.mkdir(exist_ok=True)
+        with atomic_file(block) as temporary:
+            np.save(temporary, np.ascontiguousarray(self._read_stored(slice(None))))
+
+    def _read_stored(self, rows: slice | NDArray[np.intp]) -> NDArray:
+        absent = tuple(axis for axis in ("y", "theta") if axis not in self.axes)
+        order = [(absent + self.axes).index(axis) for axis in ("y", "theta", "x")]
+        parts = []
+        with blaming(self.path), open_hdf5(self.path) as file:
+            dataset = file[self.dataset]
+            for run in np.split(self.frames, np.flatnonzero(np.diff(self.frames) > 1) + 1):
+                wanted = {"y": rows, "theta": slice(run[0], run[-1] + 1), "x": slice(None)}
+                part = dataset[tuple(wanted[axis] for axis in self.axes)]
+                parts.append(part[(None,) * len(absent)].transpose(order))
+        return np.concatenate(parts, axis=1)
+
+
+def check_complete(path: Path, name: str, dataset: h5py.Dataset) -> None:
+    """Refuse projections of which some were never written, as after an aborted scan."""
+    if dataset.chunks:
+        expected = prod(ceil(length / chunk) for length, chunk in zip(dataset.shape, dataset.chunks, strict=True))
+        if (written := dataset.id.get_num_chunks()) < expected:
+            raise InputError.in_file(path, f"missing projections: {written} of the {expected} chunks of {name} exist")
+
+
+def _shares_chunks(dataset: h5py.Dataset, row_axis: int) -> bool:
+    """Whether reading a few rows may mean decompressing many."""
+    if dataset.is_virtual:
+        return True
+    is_filtered = dataset.id.get_create_plist().get_nfilters() > 0
+    return is_filtered and dataset.chunks[row_axis] > _MOST_SHARED_ROWS
+
+
+def _block_file(folder: Path, first_frame: int) -> Path:
+    return folder / f"{first_frame}.npy"

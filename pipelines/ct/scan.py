@@ -1,0 +1,173 @@
+"""A CT scan of any format: its sinograms, and what is done to them before and after solving."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from operators.ct.geometry import Geometry
+from pipelines.ct.acquisition import Acquisition
+from pipelines.ct.angles import scanned_degrees
+from pipelines.ct.centre import find_axis_offset
+from pipelines.ct.data import Sinograms
+from pipelines.ct.rings import remove_rings
+from pipelines.ct.source import SinogramSource
+from pipelines.ct.truncation import Widening
+from pipelines.errors import InputError
+from pipelines.limits import check_limit
+from pipelines.scan import Scan, ScanInfo, SliceGroup, VolumeGeometry
+from pipelines.settings.ct import CtSettings, RingRemoval
+
+if TYPE_CHECKING:
+    from torch import device
+
+    from pipelines.ct.problem import CtCalibration
+
+_GROUP_SIZE = 8
+_GROUP_BYTES = 2 << 30
+_SAMPLE_SLICES = 8
+_SAMPLE_RAYS = 1 << 24
+#: Up to this share of blank projections are dropped frames, which get no weight; more is an aborted scan.
+_MOST_BLANK_VIEWS = 0.02
+
+
+def check_detector(path: Path, views: int, bins: int) -> None:
+    if views < 2 or bins < 4:
+        raise InputError.in_file(path, f"{views} projections of {bins} bins are too few to reconstruct from")
+    check_limit(path, "views", views)
+    check_limit(path, "detector bins", bins)
+    check_limit(path, "samples a slice", views * bins)
+
+
+@dataclass
+class CtScan(Scan):
+    path: Path
+    info: ScanInfo
+    source: SinogramSource
+    #: The detector as measured, and the output's grid.
+    geometry: Geometry
+    acquisition: Acquisition
+    ring_removal: RingRemoval
+    #: Other files that were read, such as linked angles.
+    companions: tuple[Path, ...] = ()
+    exam: dict[str, Any] = field(default_factory=dict, repr=False)
+    widening: Widening = field(default_factory=Widening)
+    calibration: "CtCalibration | None" = None
+
+    @classmethod
+    def create(
+        cls,
+        path: Path,
+        format_name: str,
+        source: SinogramSource,
+        angles: NDArray[np.float64],
+        stated: Acquisition,
+        settings: CtSettings,
+        warnings: Sequence[str] = (),
+    ) -> "CtScan":
+        slices, views, bins = source.shape
+        acquisition = stated.overridden_by(settings)
+        geometry = acquisition.to_geometry(path, angles, bins)
+        facts = {
+            "beam": "fan" if geometry.is_fan else "parallel",
+            "views": views,
+            "bins": bins,
+            "angular_range_degrees": round(scanned_degrees(angles), 2),
+            "rotation_centre": acquisition.rotation_centre,
+        }
+        if (covered := scanned_degrees(angles, np.pi)) < 170:
+            limited = (
+                f"Limited-angle scan of {covered:.0f} degrees: edges along the missing directions are not measured."
+            )
+            warnings = [*warnings, limited]
+        spacing = (geometry.pixel_size, geometry.pixel_size) if acquisition.has_lengths else None
+        placement = VolumeGeometry(spacing, acquisition.slice_spacing_mm, acquisition.slice_spacing_mm)
+        shape, axes = (slices, *geometry.image_shape), ("slice", "row", "column")
+        info = ScanInfo(format_name, "CT", shape, axes, acquisition.units, placement, facts, tuple(warnings))
+        return cls(path, info, source, geometry, acquisition, settings.ring_removal)
+
+    def sources(self) -> list[Path]:
+        own = [] if self.path.is_dir() else [self.path]
+        return list(dict.fromkeys([*own, *self.source.files(), *self.companions]))
+
+    def exam_tags(self) -> dict[str, Any]:
+        return self.exam
+
+    def staging(self, scratch: Path) -> list[Callable[[], None]]:
+        return self.source.staging(scratch)
+
+    def calibrated(self, scratch: Path) -> "CtScan":
+        from pipelines.ct.problem import calibrate
+
+        scan = replace(self, source=self.source.staged(scratch))
+        sample = scan.source.read(self._sample_slices())
+        scan = scan._checked(sample)._centred(sample)._widened(sample)
+        prepared, _ = scan._prepare(sample)
+        return replace(scan, calibration=calibrate(prepared, scan.widening.of_geometry(scan.geometry)))
+
+    def group_size(self) -> int:
+        return max(1, min(_GROUP_SIZE, _GROUP_BYTES // self.bytes_per_slice()))
+
+    def bytes_per_slice(self) -> int:
+        geometry = self.widening.of_geometry(self.geometry)
+        return 4 * (32 * geometry.image_shape[0] * geometry.image_shape[1] + 24 * geometry.views * geometry.bins)
+
+    def load(self, indices: Sequence[int], device: "device") -> SliceGroup:
+        from pipelines.ct.problem import build_group
+
+        assert self.calibration is not None, "load needs the scan that `calibrated` returns"
+        sinograms, notes = self._prepare(self.source.read(indices))
+        group = build_group(sinograms, self.widening.of_geometry(self.geometry), self.calibration, device)
+        return SliceGroup(
+            group.problem,
+            self._to_output(group.direct),
+            lambda number, image: self._to_output(group.finish(number, image)),
+            [ours | theirs for ours, theirs in zip(notes, group.notes, strict=True)],
+        )
+
+    def _sample_slices(self) -> list[int]:
+        slices, views, bins = self.source.shape
+        count = max(1, min(slices, _SAMPLE_SLICES, _SAMPLE_RAYS // (views * bins)))
+        return [(2 * part + 1) * slices // (2 * count) for part in range(count)]
+
+    def _checked(self, sample: Sinograms) -> "CtScan":
+        if sample.valid is None:
+            return self
+        blank, views = int((~sample.valid.any((0, 2))).sum()), self.geometry.views
+        if blank == views:
+            raise InputError.in_file(self.path, "no usable ray: the data are not finite, or no brighter than the darks")
+        if blank > max(1, _MOST_BLANK_VIEWS * views):
+            raise InputError.in_file(self.path, f"missing projections: {blank} of {views} are blank")
+        return self._noting([f"{blank} of {views} projections are blank and get no weight."] * bool(blank))
+
+    def _centred(self, sample: Sinograms) -> "CtScan":
+        if self.acquisition.rotation_centre is not None:
+            return self._noting(rotation_centre_from="stated")
+        offset = find_axis_offset(sample, self.geometry)
+        centre = round((self.geometry.bins - 1) / 2 + (offset or 0), 3)
+        if offset is None:
+            guess = "The data do not fix the rotation centre: taken as the detector's middle. See --rotation-centre."
+            return self._noting([guess], rotation_centre=centre, rotation_centre_from="assumed")
+        scan = replace(self, geometry=replace(self.geometry, axis_offset=offset))
+        return scan._noting(rotation_centre=centre, rotation_centre_from="data")
+
+    def _widened(self, sample: Sinograms) -> "CtScan":
+        widening = Widening.needed_for(sample, self.geometry)
+        return replace(self, widening=widening)._noting(widening.warnings(self.geometry), **widening.facts())
+
+    def _noting(self, warnings: Sequence[str] = (), **facts: Any) -> "CtScan":
+        acquisition, warnings = self.info.acquisition | facts, (*self.info.warnings, *warnings)
+        return replace(self, info=replace(self.info, acquisition=acquisition, warnings=warnings))
+
+    def _prepare(self, measured: Sinograms) -> tuple[Sinograms, list[dict[str, Any]]]:
+        cleaned, ring_bins = remove_rings(measured, self.geometry, self.ring_removal)
+        bad_rays = np.zeros(len(ring_bins)) if measured.valid is None else (~measured.valid).sum((1, 2))
+        notes = [{"bad_rays": int(bad), "ring_bins": rings} for bad, rings in zip(bad_rays, ring_bins, strict=True)]
+        return self.widening.of_sinograms(cleaned, self.geometry), notes
+
+    def _to_output(self, attenuation: NDArray[np.float32]) -> NDArray[np.float32]:
+        image, water = self.widening.crop(attenuation), self.acquisition.water_attenuation_per_mm
+        return (1000 * (image / np.float32(water) - 1)) if water else image
