@@ -1,0 +1,154 @@
+"""The ISMRMRD XML header, which fastMRI files carry too.
+
+Converters leave out elements that the schema requires and add their own, so only what is needed is read.
+"""
+
+from dataclasses import dataclass
+from math import isfinite
+from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
+
+from pipelines.errors import InputError
+
+#: Header elements that have a DICOM attribute with the same meaning and unit.
+_TEXT_TAGS = {
+    "PatientName": "subjectInformation/patientName",
+    "PatientID": "subjectInformation/patientID",
+    "PatientSex": "subjectInformation/patientGender",
+    "StudyID": "studyInformation/studyID",
+    "StudyInstanceUID": "studyInformation/studyInstanceUID",
+    "StudyDescription": "studyInformation/studyDescription",
+    "AccessionNumber": "studyInformation/accessionNumber",
+    "ReferringPhysicianName": "studyInformation/referringPhysicianName",
+    "BodyPartExamined": "studyInformation/bodyPartExamined",
+    "PatientPosition": "measurementInformation/patientPosition",
+    "ProtocolName": "measurementInformation/protocolName",
+    "FrameOfReferenceUID": "measurementInformation/frameOfReferenceUID",
+    "InstitutionName": "acquisitionSystemInformation/institutionName",
+}
+_DATE_TAGS = {"PatientBirthDate": "subjectInformation/patientBirthdate", "StudyDate": "studyInformation/studyDate"}
+_NUMBER_TAGS = {
+    "PatientWeight": "subjectInformation/patientWeight_kg",
+    "MagneticFieldStrength": "acquisitionSystemInformation/systemFieldStrength_T",
+    "RepetitionTime": "sequenceParameters/TR",
+    "EchoTime": "sequenceParameters/TE",
+    "FlipAngle": "sequenceParameters/flipAngle_deg",
+}
+
+
+@dataclass(frozen=True)
+class Axis:
+    """One encoding direction. Lengths are in mm, and None where the header gives none."""
+
+    encoded: int
+    recon: int
+    encoded_length: float | None = None
+    recon_length: float | None = None
+    #: The line through the centre of k-space and the last line, if stated.
+    centre: int | None = None
+    last: int | None = None
+
+    @property
+    def oversampling(self) -> float:
+        if self.encoded_length and self.recon_length:
+            return self.encoded_length / self.recon_length
+        return self.encoded / self.recon
+
+    @property
+    def grid(self) -> int:
+        """Samples that give the asked pixel size: more than `encoded` interpolates by zero filling."""
+        return max(round(self.recon * self.oversampling), 1)
+
+    @property
+    def kept(self) -> int:
+        """Pixels of `grid` that lie in the asked field of view."""
+        return min(self.recon, self.grid)
+
+    @property
+    def spacing(self) -> float | None:
+        if self.encoded_length:
+            return self.encoded_length / self.grid
+        return self.recon_length / self.recon if self.recon_length else None
+
+
+@dataclass(frozen=True)
+class Encoding:
+    readout: Axis
+    phase: Axis
+    partition: Axis
+    trajectory: str
+    calibration_mode: str | None
+    interleaving_dimension: str | None
+
+    @property
+    def thickness(self) -> float | None:
+        """Of a 2D slice, in mm."""
+        return self.partition.recon_length or self.partition.encoded_length
+
+
+class Header:
+    def __init__(self, path: Path, xml: str) -> None:
+        self.path = path
+        try:
+            self._root = ElementTree.fromstring(xml)
+        except ElementTree.ParseError as error:
+            raise InputError.in_file(path, f"the ISMRMRD header is not valid XML: {error}") from None
+        for element in self._root.iter():
+            element.tag = element.tag.rpartition("}")[2]
+
+    def texts(self, name: str) -> list[str]:
+        """The text of every element at this XPath."""
+        return [text for element in self._root.iterfind(name) if (text := (element.text or "").strip())]
+
+    def text(self, name: str) -> str | None:
+        return next(iter(self.texts(name)), None)
+
+    def number(self, name: str) -> float | None:
+        text = self.text(name)
+        if text is None:
+            return None
+        try:
+            if isfinite(value := float(text)) and value >= 0:
+                return value
+        except ValueError:
+            pass
+        raise InputError.in_file(self.path, f"the header's {name} is {text[:20]!r}, not a number of zero or more")
+
+    def encoding(self, number: int = 0) -> Encoding:
+        root = f"encoding[{number + 1}]"
+        if self._root.find(root) is None:
+            raise InputError.in_file(self.path, f"the ISMRMRD header does not describe encoding space {number}")
+        return Encoding(
+            self._axis(root, "x", 0),
+            self._axis(root, "y", 1),
+            self._axis(root, "z", 2),
+            (self.text(f"{root}/trajectory") or "cartesian").lower(),
+            self.text(f"{root}/parallelImaging/calibrationMode"),
+            self.text(f"{root}/parallelImaging/interleavingDimension"),
+        )
+
+    def exam_tags(self) -> dict[str, Any]:
+        """Patient, study and sequence attributes by DICOM keyword."""
+        tags: dict[str, Any] = {keyword: self.text(name) for keyword, name in _TEXT_TAGS.items()}
+        tags |= {keyword: (self.text(name) or "")[:10].replace("-", "") for keyword, name in _DATE_TAGS.items()}
+        tags["StudyTime"] = (self.text("studyInformation/studyTime") or "")[:8].replace(":", "")
+        # Several echo times, say, have no one value that holds for every image.
+        tags |= {keyword: self.text(name) for keyword, name in _NUMBER_TAGS.items() if len(set(self.texts(name))) == 1}
+        return {keyword: value for keyword, value in tags.items() if value}
+
+    def _axis(self, root: str, name: str, step: int) -> Axis:
+        encoded = int(self.number(f"{root}/encodedSpace/matrixSize/{name}") or 0)
+        if not encoded and name != "z":
+            raise InputError.in_file(self.path, f"the ISMRMRD header gives no encoded matrix size in {name}")
+        centre, last = (
+            self.number(f"{root}/encodingLimits/kspace_encoding_step_{step}/{limit}") for limit in ("center", "maximum")
+        )
+        return Axis(
+            encoded or 1,
+            int(self.number(f"{root}/reconSpace/matrixSize/{name}") or encoded or 1),
+            self.number(f"{root}/encodedSpace/fieldOfView_mm/{name}") or None,
+            self.number(f"{root}/reconSpace/fieldOfView_mm/{name}") or None,
+            None if centre is None else int(centre),
+            None if last is None else int(last),
+        )

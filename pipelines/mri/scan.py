@@ -1,0 +1,112 @@
+"""The Scan that every MRI reader returns. Importing this module does not import torch."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from importlib import import_module
+from math import prod
+from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from pipelines.errors import InputError
+from pipelines.limits import check_limit
+from pipelines.mri.data import CartesianSlice, NonCartesianSlice
+from pipelines.readers import blaming
+from pipelines.scan import Scan, ScanInfo, SliceGroup, as_output
+
+if TYPE_CHECKING:
+    from torch import device
+
+CALIBRATION_SLICES = 3
+
+
+class KspaceSource(ABC):
+    """Reads the k-space of one slice at a time. It is picklable and holds no open file."""
+
+    cartesian = True
+
+    @abstractmethod
+    def read(self, index: int) -> CartesianSlice | NonCartesianSlice: ...
+
+    def staging(self, scratch: Path) -> list[Callable[[], None]]:
+        """See `Scan.staging`."""
+        return []
+
+    def staged(self, scratch: Path) -> "KspaceSource":
+        """This source, reading what `staging` wrote."""
+        return self
+
+
+@dataclass(frozen=True)
+class MriScan(Scan):
+    path: Path
+    info: ScanInfo
+    source: KspaceSource
+    #: Coils, then the grid that a slice is solved on, from whose middle the output is cut.
+    slice_shape: tuple[int, int, int]
+    keep_phase: bool = False
+    files: tuple[Path, ...] = ()
+    tags: dict[str, Any] = field(default_factory=dict, repr=False)
+    calibration: Any = None
+
+    def __post_init__(self) -> None:
+        check_slice_shape(self.path, self.slice_shape)
+
+    def sources(self) -> list[Path]:
+        return list(dict.fromkeys([self.path, *self.files]))
+
+    def exam_tags(self) -> dict[str, Any]:
+        return self.tags
+
+    def staging(self, scratch: Path) -> list[Callable[[], None]]:
+        return self.source.staging(scratch)
+
+    def calibrated(self, scratch: Path) -> "MriScan":
+        scan = replace(self, source=self.source.staged(scratch))
+        # Evenly spread, and away from the ends of the volume, where there is often no object.
+        count = self.info.slice_count
+        spread = {(2 * part + 1) * count // (2 * CALIBRATION_SLICES) for part in range(CALIBRATION_SLICES)}
+        sample = [scan.read(index) for index in sorted(spread)]
+        return replace(scan, calibration=self._model().calibrate(sample, self.info.shape[-2:]))
+
+    def group_size(self) -> int:
+        return 1
+
+    def bytes_per_slice(self) -> int:
+        copies = 8 if self.source.cartesian else 32  # gridding works on twice the grid along each axis
+        return copies * np.dtype(np.complex64).itemsize * prod(self.slice_shape)
+
+    def load(self, indices: Sequence[int], device: "device") -> SliceGroup:
+        slices = [self.read(index) for index in indices]
+        group: SliceGroup = self._model().build_group(slices, self.info.shape[-2:], self.calibration, device)
+        return replace(
+            group,
+            direct=as_output(group.direct, self.keep_phase),
+            finish=lambda position, image: as_output(group.finish(position, image), self.keep_phase),
+        )
+
+    def read(self, index: int) -> CartesianSlice | NonCartesianSlice:
+        """One slice's k-space, checked."""
+        with blaming(self.path):
+            data = self.source.read(index)
+        for name, values in vars(data).items():
+            if isinstance(values, np.ndarray) and not np.isfinite(values).all():
+                cause = f"slice {index} has NaN or infinite values in its {name.replace('_', ' ')}"
+                raise InputError.in_file(self.path, cause)
+        return data
+
+    def _model(self) -> ModuleType:
+        return import_module(f"pipelines.mri.{'cartesian' if self.source.cartesian else 'noncartesian'}")
+
+
+def check_slice_shape(path: Path, shape: tuple[int, ...]) -> None:
+    """Refuse k-space (coil, row, column) that is empty or past the limits, before any of it is read."""
+    coils, *grid = shape
+    if min(shape) < 1 or min(grid) < 2:
+        raise InputError.in_file(path, f"holds no 2D k-space: a slice has (coil, row, column) shape {shape}")
+    check_limit(path, "coils", coils)
+    check_limit(path, "pixels a side", max(grid))
+    check_limit(path, "samples a slice", prod(shape))

@@ -1,0 +1,104 @@
+"""Trajectories are stored without units. This puts them in cycles per field of view."""
+
+from dataclasses import dataclass
+from math import log, pi
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pipelines.errors import InputError
+from pipelines.settings.mri import TrajectoryUnits
+
+Pair = tuple[float, float]
+
+#: How far the trajectory's extent may be from the edge of the image's k-space for its units to be guessed.
+GUESS_WITHIN = 1.6
+
+
+@dataclass(frozen=True)
+class FieldOfView:
+    """What each unit needs, for rows and for columns."""
+
+    #: Pixels across it, at the resolution that was measured.
+    matrix: Pair
+    oversampling: Pair = (1.0, 1.0)
+    length_mm: Pair | None = None
+
+    def factors(self) -> dict[TrajectoryUnits, NDArray[np.float64]]:
+        """What turns each unit into cycles per field of view."""
+        matrix = np.array(self.matrix, float)
+        factors: dict[TrajectoryUnits, NDArray[np.float64]] = {
+            "cycles/pixel": matrix,
+            "radians/pixel": matrix / (2 * pi),
+            "cycles/fov": np.ones(2),
+            "cycles/encoded-fov": 1 / np.array(self.oversampling),
+        }
+        if self.length_mm:
+            factors["1/m"] = np.array(self.length_mm) / 1000
+            factors["radians/m"] = factors["1/m"] / (2 * pi)
+        return factors
+
+
+def in_plane(path: Path, trajectory: NDArray[Any]) -> NDArray[Any]:
+    """The first two columns of (..., 2 or 3). A third may be constant or hold density weights, but not kz."""
+    if not np.isfinite(trajectory).all():
+        raise InputError.in_file(path, "the trajectory has NaN or infinite values")
+    third = trajectory[..., 2:3]
+    if third.size and third.min() < 0 and np.ptp(third) > 1e-4 * np.abs(trajectory).max():
+        raise InputError.in_file(path, "3D non-Cartesian trajectories are not supported")
+    if not np.ptp(trajectory[..., :2].reshape(-1, 2), axis=0).all():
+        raise InputError.in_file(path, "the trajectory does not span two directions")
+    return trajectory[..., :2]
+
+
+def resolve_units(
+    path: Path, trajectory: NDArray[Any], field: FieldOfView, stated: TrajectoryUnits | None
+) -> tuple[TrajectoryUnits, tuple[str, ...]]:
+    """The units of (..., 2), and a warning if they are a guess: those that take it to the edge of k-space."""
+    factors, extent = field.factors(), np.abs(trajectory.reshape(-1, 2)).max(axis=0)
+    if stated and stated not in factors:
+        raise InputError.in_file(path, f"--trajectory-units {stated} needs a field of view, which the file lacks")
+    reach = {units: float((2 * extent * factor / field.matrix).max()) for units, factor in factors.items()}
+    if stated:
+        if not 0.05 < reach[stated] < 20:
+            cause = f"in {stated} the trajectory reaches {reach[stated]:.2g} times the edge of the image's k-space"
+            raise InputError.in_file(path, cause)
+        return stated, ()
+    # Of two that fit about equally, the commoner comes first.
+    misfit = {units: max(abs(log(value)), 0.04) for units, value in reach.items()}
+    units = min(misfit, key=misfit.__getitem__)
+    if misfit[units] > log(GUESS_WITHIN):
+        rows, columns = field.matrix
+        raise InputError.in_file(
+            path,
+            f"the trajectory reaches {extent.max():.4g}, which fits no usual unit for {rows:.0f} x {columns:.0f} "
+            "pixels; give --trajectory-units",
+        )
+    return units, (f"the trajectory reaches {extent.max():.4g} and is taken to be in {units} (--trajectory-units)",)
+
+
+def matrix_from(path: Path, trajectory: NDArray[Any], stated: TrajectoryUnits | None) -> tuple[int, int]:
+    """The image size for a trajectory (..., 2) that comes without one."""
+    size = 2 * float(np.abs(trajectory).max())
+    if stated != "cycles/fov" and (stated or size < 2 * pi * GUESS_WITHIN):
+        # Even steps along a spoke give the field of view. Those along a spiral say nothing about it.
+        steps = np.diff(np.moveaxis(trajectory, int(np.argmax(trajectory.shape[:-1])), 0), axis=0)
+        step, bend = (np.median(np.linalg.norm(change, axis=-1)) for change in (steps, np.diff(steps, axis=0)))
+        if not bend < 1e-3 * step:
+            cause = "the image size does not follow from the trajectory; give --matrix ROWS COLUMNS"
+            raise InputError.in_file(path, cause)
+        size = 2 * float(np.linalg.norm(trajectory, axis=-1).max()) / step
+    even = 2 * round(size / 2 + 0.25)
+    return even, even
+
+
+def resolve_grid(
+    path: Path, trajectory: NDArray[Any], matrix: tuple[int, int] | None, stated: TrajectoryUnits | None
+) -> tuple[tuple[int, int], NDArray[np.float64], tuple[str, ...]]:
+    """For a file with no field of view: the image size, the factors to cycles per field of view, and warnings."""
+    matrix = matrix or matrix_from(path, trajectory, stated)
+    field = FieldOfView(matrix)
+    units, warnings = resolve_units(path, trajectory, field, stated)
+    return matrix, field.factors()[units], warnings
