@@ -12,7 +12,7 @@ from xml.etree import ElementTree
 from pipelines.errors import InputError
 
 #: Header elements that have a DICOM attribute with the same meaning and unit.
-_TEXT_TAGS = {
+_TAGS = {
     "PatientName": "subjectInformation/patientName",
     "PatientID": "subjectInformation/patientID",
     "PatientSex": "subjectInformation/patientGender",
@@ -26,9 +26,9 @@ _TEXT_TAGS = {
     "ProtocolName": "measurementInformation/protocolName",
     "FrameOfReferenceUID": "measurementInformation/frameOfReferenceUID",
     "InstitutionName": "acquisitionSystemInformation/institutionName",
-}
-_DATE_TAGS = {"PatientBirthDate": "subjectInformation/patientBirthdate", "StudyDate": "studyInformation/studyDate"}
-_NUMBER_TAGS = {
+    "PatientBirthDate": "subjectInformation/patientBirthdate",
+    "StudyDate": "studyInformation/studyDate",
+    "StudyTime": "studyInformation/studyTime",
     "PatientWeight": "subjectInformation/patientWeight_kg",
     "MagneticFieldStrength": "acquisitionSystemInformation/systemFieldStrength_T",
     "RepetitionTime": "sequenceParameters/TR",
@@ -128,14 +128,14 @@ class Header:
             self.text(f"{root}/parallelImaging/interleavingDimension"),
         )
 
-    def exam_tags(self) -> dict[str, Any]:
-        """Patient, study and sequence attributes by DICOM keyword."""
-        tags: dict[str, Any] = {keyword: self.text(name) for keyword, name in _TEXT_TAGS.items()}
-        tags |= {keyword: (self.text(name) or "")[:10].replace("-", "") for keyword, name in _DATE_TAGS.items()}
-        tags["StudyTime"] = (self.text("studyInformation/studyTime") or "")[:8].replace(":", "")
-        # Several echo times, say, have no one value that holds for every image.
-        tags |= {keyword: self.text(name) for keyword, name in _NUMBER_TAGS.items() if len(set(self.texts(name))) == 1}
-        return {keyword: value for keyword, value in tags.items() if value}
+    def exam_tags(self, echoes: int = 1) -> dict[str, Any]:
+        """Patient, study and sequence attributes by DICOM keyword, for a scan with this many contrasts."""
+        values = {keyword: self.texts(name) for keyword, name in _TAGS.items()}
+        # Of several values, none holds for every image, unless there is an echo time for each contrast.
+        tags: dict[str, Any] = {keyword: texts[0] for keyword, texts in values.items() if len(set(texts)) == 1}
+        if len(values["EchoTime"]) == echoes > 1:
+            tags["EchoTime"] = values["EchoTime"]
+        return tags
 
     def _axis(self, root: str, name: str, step: int) -> Axis:
         encoded = int(self.number(f"{root}/encodedSpace/matrixSize/{name}") or 0)

@@ -1,9 +1,12 @@
 """What the pattern of measured samples on a Cartesian grid says."""
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from pipelines.errors import InputError
 
 
 def measured_samples(kspace: NDArray[Any]) -> NDArray[np.bool_]:
@@ -14,3 +17,12 @@ def measured_samples(kspace: NDArray[Any]) -> NDArray[np.bool_]:
         whole_lines &= measured.any(axis=tuple(np.delete(range(measured.ndim), axis)), keepdims=True)
     # A few zeros within lines that are otherwise measured are values, as in data stored as integers.
     return whole_lines if measured.sum() >= 0.99 * whole_lines.sum() else measured
+
+
+def check_cartesian(path: Path, kspace: NDArray[Any], advice: str) -> None:
+    """Refuse (coil, row, column) whose every line has the same strong echo, as spokes and interleaves do."""
+    power = np.square(np.abs(kspace), dtype=np.float64).sum(axis=0)
+    for lines in (power, power.T):
+        peaks, typical = lines.max(axis=1), np.median(lines, axis=1)
+        if len(lines) > 2 and peaks.min() > 0.25 * peaks.max() and (peaks > 100 * typical).all() and typical.all():
+            raise InputError.in_file(path, f"every line has an echo, as in radial or spiral data; {advice}")

@@ -1,0 +1,73 @@
+"""Where the slices of an ISMRMRD scan lie in the patient."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pipelines.mri.header import Axis, Encoding
+from pipelines.mri.ismrmrd.records import Heads, Numbers
+from pipelines.scan import Vector, VolumeGeometry
+
+#: Directions and positions that differ by less are the same; positions are in mm.
+TOLERANCE = 1e-2
+
+_DIRECTIONS = {"readout": "read_dir", "phase": "phase_dir", "partition": "slice_dir"}
+
+
+@dataclass(frozen=True)
+class Stack:
+    geometry: VolumeGeometry
+    #: For each output slice, its number in the order (slice counter, plane of the slab).
+    order: Numbers
+    warnings: tuple[str, ...] = ()
+
+
+def stack_slices(slabs: Heads, encoding: Encoding, through: str | None, rows: str, columns: str) -> Stack:
+    """Sort by position. `slabs` has a line of each slice counter; 3D slabs are split along the axis `through`."""
+    row_axis, column_axis = getattr(encoding, rows), getattr(encoding, columns)
+    plane_axis: Axis = getattr(encoding, through) if through else Axis(1, 1, encoding.thickness, encoding.thickness)
+    spacing = (row_axis.spacing, column_axis.spacing) if row_axis.spacing and column_axis.spacing else None
+    unplaced = VolumeGeometry(spacing, plane_axis.spacing if through else None, plane_axis.spacing)
+    as_counted = np.arange(len(slabs) * plane_axis.kept)
+
+    across, down = (slabs[_DIRECTIONS[name]].astype(float) for name in (columns, rows))
+    normal = np.cross(across[0], down[0])
+    onward = slabs[_DIRECTIONS[through]][0].astype(float) if through else normal
+    frame = np.stack([across[0], down[0], onward])
+    orthonormal = np.allclose(frame @ frame.T, np.eye(3), atol=TOLERANCE)
+    if not (spacing and orthonormal and np.isfinite(slabs["position"]).all()) or (through and not plane_axis.spacing):
+        return Stack(unplaced, as_counted)
+    if max(np.ptp(directions, axis=0).max() for directions in (across, down)) > TOLERANCE:
+        return Stack(unplaced, as_counted, ("the slices are not parallel, so the output has no patient geometry",))
+
+    corners = slabs["position"] + _offsets(column_axis)[0] * across + _offsets(row_axis)[0] * down
+    positions = (corners[:, None] + _offsets(plane_axis)[:, None] * onward).reshape(-1, 3)
+    order = np.argsort(positions @ normal, kind="stable")
+    steps = np.diff(positions[order] @ normal)
+    if (steps < TOLERANCE).any():
+        return Stack(unplaced, as_counted, ("some slices coincide, so the output has no patient geometry",))
+    even = len(steps) > 0 and np.ptp(steps) < TOLERANCE
+    geometry = VolumeGeometry(
+        spacing,
+        float(steps.mean()) if even else None,
+        plane_axis.spacing,
+        (_unit(across[0]), _unit(down[0])),
+        tuple(map(_vector, positions[order])),
+        in_scanner_frame=True,
+    )
+    return Stack(geometry, order)
+
+
+def _offsets(axis: Axis) -> NDArray[np.float64]:
+    """Distance of each kept pixel from the stated position, which is that of pixel grid // 2."""
+    return (np.arange(axis.kept) + (axis.grid - axis.kept) // 2 - axis.grid // 2) * (axis.spacing or 0.0)
+
+
+def _vector(values: NDArray[Any]) -> Vector:
+    return float(values[0]), float(values[1]), float(values[2])
+
+
+def _unit(direction: NDArray[Any]) -> Vector:
+    return _vector(direction / np.linalg.norm(direction))
