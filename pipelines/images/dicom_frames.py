@@ -13,6 +13,8 @@ from pydicom import Dataset, uid
 
 from pipelines.errors import InputError
 
+#: How our own DICOM output lists what it had to make up, and labels its intensity scale.
+PLACEHOLDER_NOTE, OUR_MAPPING_LABEL = "Unknown, with placeholder values:", "PNP-RECON"
 _PROJECTION_CREATOR = 0x70310010  # present in every DICOM-CT-PD file, and in no image
 _LOCALISER = re.compile("locali[sz]er|scout|topogram|surview|survey", re.IGNORECASE)
 _SECONDARY_CAPTURE = "1.2.840.10008.5.1.4.1.1.7"
@@ -115,7 +117,13 @@ def _frame(dataset: Dataset, file: Path, number: int) -> Frame:
     modality = str(dataset.get("Modality", ""))
     # Frames without groups of their own share the file's one position, which then places only the first.
     is_placed = "MOSAIC" not in kind and (bool(per_frame) or int(dataset.get("NumberOfFrames") or 1) == 1)
-    spacing = numbers("PixelMeasuresSequence", "PixelSpacing")
+    placeholders = str(dataset.get("ImageComments", "")).partition(PLACEHOLDER_NOTE)[2]
+    is_placed = is_placed and not placeholders
+    spacing = None if "pixel size" in placeholders else numbers("PixelMeasuresSequence", "PixelSpacing")
+    slope = float(value("PixelValueTransformationSequence", "RescaleSlope") or 1)
+    for mapping in dataset.get("RealWorldValueMappingSequence") or []:
+        if mapping.get("LUTLabel") == OUR_MAPPING_LABEL:
+            slope = mapping.RealWorldValueSlope
     rescale_type = value("PixelValueTransformationSequence", "RescaleType") or "HU"
     return Frame(
         file=file,
@@ -130,7 +138,7 @@ def _frame(dataset: Dataset, file: Path, number: int) -> Frame:
         pixel_spacing=spacing if spacing and min(spacing) > 0 else None,
         thickness=length("SliceThickness"),
         slice_spacing=length("SpacingBetweenSlices"),
-        slope=float(value("PixelValueTransformationSequence", "RescaleSlope") or 1),
+        slope=slope,
         intercept=float(value("PixelValueTransformationSequence", "RescaleIntercept") or 0),
         in_hounsfield_units=modality == "CT" and rescale_type.upper() == "HU",
         kind=kind if modality == "MR" else (),

@@ -8,6 +8,7 @@ from pydicom import Dataset, uid
 from pydicom.dataset import FileMetaDataset
 
 from pipelines.errors import InputError
+from pipelines.images.dicom_frames import OUR_MAPPING_LABEL, PLACEHOLDER_NOTE
 from pipelines.images.display import display_window
 from pipelines.images.placement import is_placed
 from pipelines.images.stack import spread
@@ -68,10 +69,11 @@ def _describe_series(dataset: Dataset, volume: Volume) -> None:
     unknown = _unknown_geometry(volume.info)
     dataset.SeriesDescription = f"RESEARCH pnp-recon {settings.algorithm}" + (", GEOMETRY UNKNOWN" if unknown else "")
     dataset.ImageComments = "Research image, not for diagnosis." + (
-        f" Unknown, with placeholder values: {', '.join(unknown)}." if unknown else ""
+        f" {PLACEHOLDER_NOTE} {', '.join(unknown)}." if unknown else ""
     )
     if modality == "OT":
         dataset.ConversionType = "WSD"  # made on a workstation
+        dataset.PatientOrientation = None
 
 
 def _unknown_geometry(info: ScanInfo) -> list[str]:
@@ -110,7 +112,7 @@ def _value_mapping(units: str, scale: float) -> Dataset:
     code.CodeValue, code.CodeMeaning = _UNITS.get(units, ("[arb'U]", "arbitrary unit"))
     code.CodingSchemeDesignator = "UCUM"
     mapping.MeasurementUnitsCodeSequence = [code]
-    mapping.LUTLabel, mapping.LUTExplanation = "RECON", f"Reconstructed value in {units}"
+    mapping.LUTLabel, mapping.LUTExplanation = OUR_MAPPING_LABEL, f"Reconstructed value in {units}"
     mapping.add_new("RealWorldValueFirstValueMapped", "SS", -_LARGEST)
     mapping.add_new("RealWorldValueLastValueMapped", "SS", _LARGEST)
     mapping.RealWorldValueIntercept, mapping.RealWorldValueSlope = 0.0, 1 / scale
@@ -127,8 +129,6 @@ def _describe_plane(dataset: Dataset, volume: Volume) -> None:
         dataset.PositionReferenceIndicator = None
         dataset.ImageOrientationPatient = [decimal(value) for value in _directions(volume.info).ravel()]
         dataset.SliceThickness = decimal(geometry.slice_thickness) if geometry.slice_thickness else None
-    else:
-        dataset.PatientOrientation = None
     if _has_plane(volume.info) or geometry.pixel_spacing:
         dataset.PixelSpacing = [decimal(value) for value in geometry.pixel_spacing or (1, 1)]
 

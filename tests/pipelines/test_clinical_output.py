@@ -1,0 +1,165 @@
+import gzip
+import re
+import shutil
+import subprocess
+
+import nibabel
+import numpy as np
+import pydicom
+import pytest
+from scipy.spatial.transform import Rotation
+
+from pipelines.errors import InputError
+from pipelines.images import read_images
+from pipelines.scan import VolumeGeometry
+from pipelines.writers import dicom, nifti
+from tests.pipelines.image_files import PATIENT, SECRETS, body, volume_of
+
+HEADS = np.stack([body(20, 24, shift) for shift in range(3)])
+ECHOES = (1000 + np.stack([HEADS, HEADS / 2 - 500])) * 1e-7
+UNTIDY = {
+    "PatientName": "A" * 80,
+    "PatientBirthDate": "1958-11-23",
+    "PatientSex": "unknown",
+    "PatientWeight": 0.1 + 0.2,
+    "StudyTime": "10:15:00+01:00",
+    "StudyID": "ü" * 20,
+    "StudyDescription": "back\\slash\nand line",
+    "StudyInstanceUID": "not a uid",
+    "AccessionNumber": 12345,
+    "InversionTime": 300,
+    "EchoTime": [2.5, 5.0],
+}
+
+
+def oblique(slices=3, seed=0, tilt=0.0):
+    """A geometry with unequal pixel sides, and the same as an affine from (column, row, slice) to LPS."""
+    along_row, along_column, normal = Rotation.random(random_state=seed).as_matrix().T
+    origin, step = np.array([-101.25, 33.1, 1 / 3]), 3.3 * normal + tilt * along_column
+    positions = tuple(tuple(origin + level * step) for level in range(slices))
+    geometry = VolumeGeometry((0.1 + 0.2, 0.7), 3.3, 3.0, (tuple(along_row), tuple(along_column)), positions, True)
+    return geometry, np.column_stack([0.7 * along_row, 0.3 * along_column, step, origin])
+
+
+def written(volume, folder):
+    dicom.write(volume, folder)
+    return [pydicom.dcmread(file) for file in sorted(folder.glob("*.dcm"))]
+
+
+VOLUMES = {
+    "ct": lambda: volume_of(HEADS, geometry=oblique()[0], tags=PATIENT | {"KVP": "120", "PatientPosition": "HFS"}),
+    "ct, anonymous": lambda: volume_of(HEADS, geometry=oblique()[0], tags=PATIENT, anonymize=True),
+    "ct, no geometry or water": lambda: volume_of(ECHOES[0], units="1/pixel"),
+    "mr, echoes": lambda: volume_of(ECHOES, "MR", "a.u.", oblique()[0], ("echo",), UNTIDY),
+    "mr, repetitions": lambda: volume_of(ECHOES, "MR", "a.u.", leading=("repetition",)),
+    "mr, inversion": lambda: volume_of(ECHOES[0], "MR", "a.u.", tags={"ScanningSequence": ["SE", "IR"]}),
+    "picture": lambda: volume_of(HEADS[:1], "OT", "a.u."),
+    "placed picture": lambda: volume_of(HEADS, "OT", "a.u.", oblique()[0]),
+    "empty": lambda: volume_of(0 * HEADS, "MR", "a.u."),
+}
+
+
+@pytest.mark.skipif(not shutil.which("dciodvfy"), reason="dciodvfy (dicom3tools) is not installed")
+@pytest.mark.parametrize("name", VOLUMES)
+def test_dciodvfy_finds_no_error(tmp_path, name):
+    dicom.write(VOLUMES[name](), tmp_path)
+    files = sorted(tmp_path.iterdir())
+    verdict = subprocess.run(["dciodvfy", files[-1]], capture_output=True, text=True, errors="replace").stderr
+    assert re.search("^(CT|MR|SC)Image$", verdict, re.MULTILINE)
+    assert "Error" not in verdict
+    assert "Error" not in subprocess.run(["dcentvfy", *files], capture_output=True, text=True).stderr
+
+
+@pytest.mark.parametrize(("seed", "tilt"), [(0, 0), (1, 0), (2, 1.1)])
+def test_a_marker_has_one_world_position_in_dicom_and_nifti(tmp_path, seed, tilt):
+    geometry, to_patient = oblique(4, seed, tilt)
+    images = np.zeros((4, 10, 14))
+    images[2, 3, 11] = 1000
+    volume = volume_of(images, geometry=geometry)
+    truth = to_patient @ [11, 3, 2, 1]
+
+    marked = max(written(volume, tmp_path / "series"), key=lambda dataset: dataset.pixel_array.max())
+    row, column = np.argwhere(marked.pixel_array)[0]
+    steps = np.reshape(marked.ImageOrientationPatient, (2, 3)) * np.array(marked.PixelSpacing)[::-1, None]
+    np.testing.assert_allclose(marked.ImagePositionPatient + np.array([column, row]) @ steps, truth, atol=1e-5)
+
+    nifti.write(volume, tmp_path / "volume.nii.gz")
+    image = nibabel.load(tmp_path / "volume.nii.gz")
+    voxel = [*np.argwhere(image.get_fdata())[0], 1]
+    forms = [affine for affine, code in (image.get_sform(True), image.get_qform(True)) if code]
+    assert len(forms) == (1 if tilt else 2)
+    for affine in forms:
+        np.testing.assert_allclose((affine @ voxel)[:3] * [-1, -1, 1], truth, atol=1e-3)
+
+
+def test_decimal_strings_fit_in_the_written_bytes(tmp_path):
+    dicom.write(VOLUMES["mr, echoes"](), tmp_path)
+    file = min(tmp_path.iterdir())
+    decimals = [raw.value for raw in pydicom.dcmread(file).elements() if raw.VR == "DS" and raw.value]
+    assert b"0.3\\0.7 " in decimals
+    assert max(len(part.strip()) for value in decimals for part in value.split(b"\\")) <= 16
+
+
+def test_series_files_with_its_exam_under_new_repeatable_uids(tmp_path):
+    series, again = (written(VOLUMES["ct"](), tmp_path / name) for name in "ab")
+    assert {keyword: str(series[0].get(keyword)) for keyword in PATIENT} == PATIENT
+    assert len({dataset.SeriesInstanceUID for dataset in series + again}) == 1
+    assert len({dataset.SOPInstanceUID for dataset in series + again}) == 3
+    assert all(dataset.file_meta.MediaStorageSOPInstanceUID == dataset.SOPInstanceUID for dataset in series)
+    assert (series[0].ImageType[0], series[0].RescaleType) == ("DERIVED", "HU")
+    assert (series[0].WindowCenter, series[0].WindowWidth) == (40, 400)
+    np.testing.assert_allclose([dataset.pixel_array for dataset in series], HEADS, atol=0.501)
+
+
+def test_identifiers_reach_neither_anonymous_dicom_nor_nifti(tmp_path):
+    named = written(VOLUMES["ct"](), tmp_path / "named")[0]
+    anonymous = written(VOLUMES["ct, anonymous"](), tmp_path / "anonymous")[0]
+    nifti.write(VOLUMES["ct"](), tmp_path / "MRN-7741.nii.gz")
+    packed = (tmp_path / "MRN-7741.nii.gz").read_bytes()
+    content = packed + gzip.decompress(packed) + min((tmp_path / "anonymous").iterdir()).read_bytes()
+    assert not [secret for secret in SECRETS if secret in content]
+    assert anonymous.SeriesInstanceUID != named.SeriesInstanceUID
+    assert anonymous.PatientIdentityRemoved == "YES"
+
+
+def test_one_recorded_scale_serves_all_slices_and_echoes(tmp_path):
+    series = written(VOLUMES["mr, echoes"](), tmp_path)
+    (slope,) = {dataset.RealWorldValueMappingSequence[0].RealWorldValueSlope for dataset in series}
+    stored = np.reshape([dataset.pixel_array for dataset in series], ECHOES.shape)
+    np.testing.assert_allclose(stored * slope, ECHOES, atol=ECHOES.max() / 2000)
+    assert [dataset.EchoTime for dataset in series] == [2.5] * 3 + [5] * 3
+    assert series[0].WindowWidth == pytest.approx(stored.max(), rel=0.2)
+    assert (series[0].PatientBirthDate, series[0].StudyTime) == ("19581123", "101500")
+
+
+def test_unknown_geometry_and_units_are_not_passed_off_as_known(tmp_path):
+    volume = volume_of(ECHOES[0], units="1/pixel", tags=PATIENT)
+    dataset = written(volume, tmp_path / "series")[0]
+    assert "GEOMETRY UNKNOWN" in dataset.SeriesDescription
+    assert dataset.FrameOfReferenceUID != PATIENT["FrameOfReferenceUID"]
+    assert (dataset.RescaleType, dataset.SliceThickness) == ("US", None)
+    nifti.write(volume, tmp_path / "volume.nii")
+    header = nibabel.load(tmp_path / "volume.nii").header
+    assert (header["sform_code"], header["qform_code"], header.get_xyzt_units()[0]) == (0, 0, "unknown")
+    for path in (tmp_path / "series", tmp_path / "volume.nii"):
+        assert read_images(path).info.geometry == VolumeGeometry()
+        np.testing.assert_allclose(list(read_images(path)), ECHOES[0], atol=ECHOES.max() / 2000)
+
+
+def test_values_past_sixteen_bits_are_clipped_and_nan_is_never_stored(tmp_path):
+    assert written(volume_of(HEADS + 1e5), tmp_path / "metal")[0].pixel_array.min() == 32767
+    with pytest.raises(ValueError, match="not finite"):
+        dicom.write(volume_of(HEADS * np.nan), tmp_path / "broken")
+
+
+def test_nifti_keeps_leading_axes_and_phase(tmp_path):
+    images = ECHOES * np.exp(0.3j)
+    nifti.write(volume_of(images, "MR", "a.u.", leading=("echo",)), tmp_path / "volume.nii")
+    np.testing.assert_allclose(np.asarray(nibabel.load(tmp_path / "volume.nii").dataobj).T, images, rtol=1e-6)
+
+
+def test_nifti_refuses_uneven_slices():
+    positions = ((0, 0, 0), (0, 0, 1), (0, 0, 5))
+    geometry = VolumeGeometry((1, 1), orientation=((1, 0, 0), (0, 1, 0)), positions=positions)
+    with pytest.raises(InputError, match="unevenly spaced"):
+        nifti.check(volume_of(HEADS, geometry=geometry).info)
