@@ -1,14 +1,16 @@
 """Settings of where a run computes and what it writes."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from pipelines.settings.base import SettingsGroup
 
 
 class OutputSettings(SettingsGroup):
+    """Output"""
+
     format: Literal["hdf5", "nifti", "dicom"] | None = Field(None, description="default: from the output's ending")
     overwrite: bool = Field(False, description="replace an existing output")
     anonymize: bool = Field(False, description="leave patient and study identifiers out of DICOM output")
@@ -16,6 +18,20 @@ class OutputSettings(SettingsGroup):
 
 
 class ClusterSettings(SettingsGroup):
-    workers: int | None = Field(None, ge=1, description="local worker processes (default: one a core or GPU)")
-    scheduler: str | None = Field(None, description="address or scheduler file of a running Dask cluster")
-    device: Literal["auto", "cpu", "cuda"] = Field("auto", description="where to compute")
+    """Where to compute"""
+
+    workers: int | None = Field(
+        None, ge=1, le=1024, description="local worker processes (default: one a core, or one a GPU)"
+    )
+    scheduler: str | None = Field(None, min_length=1, description="address or scheduler file of a running Dask cluster")
+    device: Literal["auto", "cpu", "cuda"] = Field("auto", description="auto takes a GPU where a worker has one")
+    worker_timeout: float = Field(60, gt=0, description="seconds to wait while the cluster has no worker")
+    tls_ca_file: Path | None = Field(None, description="the cluster's certificate authority (default: Dask's setting)")
+    tls_cert: Path | None = Field(None, description="this client's certificate (default: Dask's setting)")
+    tls_key: Path | None = Field(None, description="its private key, unless the certificate file holds it")
+
+    @model_validator(mode="after")
+    def _check_cluster(self) -> Self:
+        if self.scheduler and self.workers:
+            raise ValueError("--workers starts local workers and --scheduler uses a running cluster: give one of them")
+        return self

@@ -1,0 +1,69 @@
+"""Writes that either happen in full or leave the destination as it was, also across a crash."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from secrets import token_hex
+
+
+@contextmanager
+def atomic_file(path: Path, scratch: Path | None = None) -> Iterator[Path]:
+    """Yield a path to write, with the same ending, which replaces `path` if the block succeeds.
+
+    It lies beside `path`, or in `scratch`, which must be on the same file system.
+    """
+    temporary = _temporary_name(path, scratch)
+    try:
+        yield temporary
+        flush(temporary)
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+@contextmanager
+def atomic_folder(path: Path, scratch: Path | None = None) -> Iterator[Path]:
+    """Yield an empty folder to fill, which replaces the folder `path` and all in it if the block succeeds."""
+    temporary = _temporary_name(path, scratch)
+    temporary.mkdir()
+    try:
+        yield temporary
+        for file in temporary.iterdir():
+            flush(file)
+        move_into_place(temporary, path)
+    finally:
+        shutil.rmtree(temporary, ignore_errors=True)
+
+
+def move_into_place(finished: Path, path: Path) -> None:
+    """Replace `path` by a file or folder on the same file system."""
+    if not (finished.is_dir() and path.exists()):
+        finished.replace(path)
+        return
+    retired = path.rename(_temporary_name(path, None))  # a rename cannot replace a folder that holds files
+    try:
+        finished.rename(path)
+    except BaseException:
+        retired.rename(path)
+        raise
+    shutil.rmtree(retired, ignore_errors=True)
+
+
+def write_text(path: Path, text: str, scratch: Path | None = None) -> None:
+    with atomic_file(path, scratch) as temporary:
+        temporary.write_text(text, encoding="utf-8")
+
+
+def _temporary_name(path: Path, scratch: Path | None) -> Path:
+    return (scratch or path.parent) / f".{token_hex(6)}-{path.name[-60:]}"
+
+
+def flush(path: Path) -> None:
+    """Wait until what was written to a file is on the disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

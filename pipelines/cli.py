@@ -1,0 +1,79 @@
+"""The `recon` command. Only the subcommand that was asked for is imported, so that help is instant."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from types import ModuleType
+from typing import NoReturn
+
+from pipelines.errors import InputError
+
+#: Subcommand NAME is the module pipelines.commands.NAME, with `add_arguments(parser)` and `main(arguments)`.
+COMMANDS = {
+    "run": "reconstruct raw CT or MRI scans",
+    "inspect": "say what a file holds and what run would do with it",
+    "demo": "simulate and reconstruct two small scans, and draw the result",
+    "simulate": "make sparse-view or low-dose CT, or undersampled MRI",
+    "restore": "denoise, deblur, upsample or inpaint images",
+    "train": "train a denoiser",
+    "certify": "estimate a denoiser's Lipschitz constant and averagedness",
+    "bench": "measure quality, speed and memory",
+}
+BAD_INPUT, FAILED, INTERRUPTED = 2, 1, 130
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message} (see '{self.prog} --help')")
+
+
+class _PrintVersion(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        from pipelines.version import SOFTWARE
+
+        print(SOFTWARE)
+        parser.exit()
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one subcommand and return its exit status."""
+    words = list(sys.argv[1:] if argv is None else argv)
+    try:
+        if argv is None and words and words[0] in COMMANDS:  # this process is ours alone
+            from pipelines.cluster.process import tune_memory
+
+            tune_memory()
+        arguments = _parse(words)
+        return _subcommand(words[0]).main(arguments)
+    except InputError as error:
+        print(f"recon: error: {error}", file=sys.stderr)
+        return BAD_INPUT
+    except OSError as error:  # a full disk or a lost cluster: no fault of the input, and none of the code
+        print(f"recon: error: {error}", file=sys.stderr)
+        return FAILED
+    except KeyboardInterrupt as interruption:
+        print("; ".join(["recon: interrupted", *interruption.args]), file=sys.stderr)
+        return INTERRUPTED
+
+
+def _subcommand(name: str) -> ModuleType:
+    return import_module(f"pipelines.commands.{name}")
+
+
+def _parse(words: list[str]) -> argparse.Namespace:
+    if not words or words[0] not in COMMANDS:
+        _overview().parse_args(words)  # prints the help or the version, or raises
+    name = words[0]
+    parser = _Parser(prog=f"recon {name}", description=COMMANDS[name], allow_abbrev=False)
+    _subcommand(name).add_arguments(parser)
+    return parser.parse_intermixed_args(words[1:])
+
+
+def _overview() -> argparse.ArgumentParser:
+    parser = _Parser(prog="recon", description="Plug-and-play reconstruction of raw CT and multi-coil MRI data.")
+    parser.add_argument("--version", action=_PrintVersion, nargs=0, help="print the version and exit")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name, summary in COMMANDS.items():
+        commands.add_parser(name, help=summary)
+    return parser

@@ -1,0 +1,134 @@
+"""A Dask client for a run: the caller's own, one for a running scheduler, or one for a new local cluster."""
+
+import json
+import logging
+import re
+import ssl
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+import dask
+from dask.system import CPU_COUNT
+from distributed import Client, LocalCluster, Security
+from distributed.system import MEMORY_LIMIT
+
+from pipelines.cluster.dask_pool import DaskPool
+from pipelines.cluster.spawner import Spawner
+from pipelines.cluster.worker import Requirements
+from pipelines.errors import InputError
+from pipelines.settings.run import ClusterSettings
+
+_CONNECT_SECONDS = 10
+#: What a worker takes before it holds any slice.
+_WORKER_BYTES = 1 << 30
+
+
+@contextmanager
+def dask_pool(
+    cluster: Client | Spawner | str,
+    settings: ClusterSettings,
+    denoiser: str | None,
+    slices: int | None,
+    slice_bytes: int,
+    on_waiting: Callable[[str], None],
+) -> Iterator[DaskPool]:
+    """A pool whose workers have been checked. `slices` and `slice_bytes` bound the default size of a local one."""
+    with ExitStack() as stack:
+        expected = 1
+        if isinstance(cluster, Client):
+            client = cluster
+        else:
+            stack.enter_context(_quiet_logs())
+            if isinstance(cluster, Spawner):
+                affordable = MEMORY_LIMIT // (_WORKER_BYTES + slice_bytes)
+                workers = settings.workers or max(1, min(CPU_COUNT, affordable, slices or CPU_COUNT))
+                client, expected = _start_local(stack, cluster, workers, settings)
+            else:
+                client = _connect(cluster, settings)
+                stack.callback(_close, client)
+        requirements = Requirements.of_this_process(settings.device, denoiser)
+        pool = DaskPool(client, requirements, settings.worker_timeout, on_waiting, isinstance(cluster, Spawner))
+        stack.callback(pool.close)
+        pool.check_workers(expected)
+        yield pool
+
+
+def _start_local(stack: ExitStack, spawner: Spawner, workers: int, settings: ClusterSettings) -> tuple[Client, int]:
+    # Other users of this machine can reach loopback, so even there only holders of a throw-away key get in.
+    security = Security.temporary()
+    with dask.config.set({"distributed.scheduler.http.routes": [], "distributed.diagnostics.nvml": False}):
+        cluster = LocalCluster(
+            n_workers=0,
+            host="127.0.0.1",
+            security=security,
+            dashboard_address=None,
+            silence_logs=logging.CRITICAL,
+            scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},  # a health server listens even with no dashboard
+        )
+    stack.callback(_close, cluster)
+    client = Client(cluster, set_as_default=False)
+    stack.callback(_close, client)
+    stack.callback(spawner.close)
+    return client, spawner.start_workers(
+        cluster.scheduler_address, security, workers, settings.workers, settings.device
+    )
+
+
+def _connect(scheduler: str, settings: ClusterSettings) -> Client:
+    is_address = "://" in scheduler or re.fullmatch(r"[^/]+:\d+", scheduler)
+    address = scheduler if is_address else _address_in(Path(scheduler).expanduser())
+    given = {
+        "tls_ca_file": settings.tls_ca_file,
+        "tls_client_cert": settings.tls_cert,
+        "tls_client_key": settings.tls_key,
+    }
+    for path in filter(None, given.values()):
+        if not path.is_file():
+            raise InputError.in_file(path, "no such file")
+    security = Security(**{name: str(path) for name, path in given.items() if path})
+    has_certificate = bool(security.tls_ca_file and security.tls_client_cert)  # type: ignore[attr-defined]
+    if "://" not in address:
+        address = f"{'tls' if has_certificate else 'tcp'}://{address}"
+    if address.startswith("tls://") and not has_certificate:
+        raise InputError(f"{address} needs a TLS certificate: give --tls-ca-file, --tls-cert and --tls-key")
+    try:
+        return Client(address, security=security, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except Exception as error:
+        causes = [error, error.__cause__, error.__context__]
+        if tls_error := next((cause for cause in causes if isinstance(cause, ssl.SSLError)), None):
+            raise InputError(f"cannot connect to the scheduler at {address}: TLS failed ({tls_error})") from None
+        advice = "is it running, and does it accept this client's TLS certificate or lack of one?"
+        raise InputError(f"cannot connect to the scheduler at {address} ({error}); {advice}") from None
+
+
+def _address_in(scheduler_file: Path) -> str:
+    """Dask itself would wait for the file for ever."""
+    deadline = time.monotonic() + _CONNECT_SECONDS
+    while True:
+        try:
+            return str(json.loads(scheduler_file.read_bytes())["address"])
+        except (OSError, ValueError, KeyError, TypeError):
+            if time.monotonic() > deadline:
+                raise InputError.in_file(scheduler_file, "neither a scheduler file nor an address") from None
+            time.sleep(0.1)
+
+
+def _close(resource: Client | LocalCluster) -> None:
+    with suppress(Exception):  # a scheduler that is gone must not hide why the run ended
+        resource.close(timeout=5)
+
+
+@contextmanager
+def _quiet_logs() -> Iterator[None]:
+    """The run reports what goes wrong itself, once and without tracebacks."""
+    loggers = [logging.getLogger(name) for name in ("distributed", "distributed.client", "tornado.application")]
+    levels = [logger.level for logger in loggers]
+    for logger in loggers:
+        logger.setLevel(logging.CRITICAL + 1)
+    try:
+        yield
+    finally:
+        for logger, level in zip(loggers, levels, strict=True):
+            logger.setLevel(level)

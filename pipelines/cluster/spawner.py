@@ -1,0 +1,67 @@
+"""The process that local workers are forked from, and the client's handle on it.
+
+Dask's own nannies would import torch once for each worker and only after the scheduler is up, rerun a
+script that has no `__main__` guard, and change the client's environment. This process imports everything
+once, while the client is still reading headers. It replaces workers that die, and ends them all when
+the client closes the pipe or dies itself.
+"""
+
+import os
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from multiprocessing import Pipe
+from typing import Any, Self
+
+from pipelines.cluster.pool import ClusterLost
+from pipelines.cluster.process import THREAD_VARIABLES
+
+
+class Spawner:
+    def __init__(self) -> None:
+        self._pipe, theirs = Pipe()
+        environment = os.environ | dict.fromkeys(THREAD_VARIABLES, "1")
+        # The client's path, so that a caller's own denoiser or reader can be unpickled.
+        environment["PYTHONPATH"] = os.pathsep.join(os.path.abspath(folder) for folder in sys.path)
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "pipelines.cluster.local_workers", str(theirs.fileno())],
+                stdin=subprocess.DEVNULL,
+                env=environment,
+                pass_fds=[theirs.fileno()],
+                process_group=0,  # Ctrl-C is for the client to handle
+            )
+        self._has_workers = False
+
+    def preload(self, modules: list[str]) -> None:
+        """Name what to import before the fork. Call it once, before `start_workers`."""
+        with suppress(OSError):  # `start_workers` reports it
+            self._pipe.send(modules)
+
+    def start_workers(self, address: str, security: Any, cpu_workers: int, gpu_workers: int | None, device: str) -> int:
+        """Returns how many were started: `gpu_workers`, by default one a GPU, if there are GPUs to use."""
+        try:
+            self._pipe.send((address, security, cpu_workers, gpu_workers, device))
+            count = self._pipe.recv()
+        except (EOFError, OSError):
+            raise ClusterLost("the local workers could not start") from None
+        self._has_workers = True
+        return count
+
+    def close(self) -> None:
+        if self._pipe.closed:
+            return
+        self._pipe.close()
+        if self._has_workers:  # let it reap them, so that their time and memory count as ours
+            with suppress(subprocess.TimeoutExpired):
+                self._process.wait(5)
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.wait()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -1,0 +1,24 @@
+"""The largest inputs that are accepted. Each lies above what scanners produce; larger ones are refused at once."""
+
+from pathlib import Path
+
+from pipelines.errors import InputError
+
+LIMITS = {
+    "slices": 100_000,
+    "pixels a side": 8_192,
+    "views": 50_000,
+    "detector bins": 16_384,
+    "projection files": 500_000,
+    "coils": 256,
+    "readout samples": 65_536,
+    "acquisitions": 20_000_000,
+    "samples a slice": 2**28,
+    "bytes of settings": 2**20,
+}
+
+
+def check_limit(path: Path, quantity: str, count: int) -> None:
+    """Refuse a file in which `quantity`, a key of LIMITS, is past its limit."""
+    if count > LIMITS[quantity]:
+        raise InputError.in_file(path, f"{count:,} {quantity}, past the limit of {LIMITS[quantity]:,}")

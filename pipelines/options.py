@@ -1,0 +1,105 @@
+"""Command-line options and the TOML file, both derived from the fields of `Settings`."""
+
+import argparse
+import tomllib
+from difflib import get_close_matches
+from pathlib import Path
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
+
+from pydantic import ValidationError
+from pydantic.fields import FieldInfo
+
+from pipelines.errors import InputError
+from pipelines.limits import check_limit
+from pipelines.settings import Settings
+from pipelines.settings.base import SettingsGroup
+
+_PLACEHOLDERS = {int: "N", float: "X", Path: "FILE"}
+
+
+def add_settings(parser: argparse.ArgumentParser, *groups: type[SettingsGroup]) -> None:
+    """Add --config, and one option for each field of the groups."""
+    parser.add_argument("--config", type=Path, metavar="FILE.toml", help="settings file; options override it")
+    for group in groups:
+        section = parser.add_argument_group(description=group.__doc__)
+        for name, field in group.model_fields.items():
+            section.add_argument(_flag(name), default=argparse.SUPPRESS, help=_help(field), **_syntax(field))
+
+
+def settings_from(arguments: argparse.Namespace) -> Settings:
+    """The settings of the --config file, overridden by the options given."""
+    typed = {name: value for name, value in vars(arguments).items() if name in Settings.model_fields}
+    saved = read_config(arguments.config) if arguments.config else {}
+    try:
+        return Settings(**saved | typed)
+    except ValidationError as error:
+        first = error.errors()[0]
+        cause = first["msg"].removeprefix("Value error, ")
+        if not first["loc"]:
+            raise InputError(cause) from None
+        name = str(first["loc"][0])
+        place = f"{arguments.config}: {name} =" if name in saved and name not in typed else _flag(name)
+        raise InputError(f"{place} {first['input']!r}: {cause[0].lower()}{cause[1:]}") from None
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    """The keys of a TOML file as field names. They may be spelled like the options, with hyphens."""
+    try:
+        check_limit(path, "bytes of settings", path.stat().st_size)
+        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError.in_file(path, error.strerror or str(error)) from None
+    except UnicodeDecodeError:
+        raise InputError.in_file(path, "not UTF-8 text, which TOML requires") from None
+    except tomllib.TOMLDecodeError as error:
+        raise InputError.in_file(path, f"not valid TOML: {error}") from None
+    values: dict[str, Any] = {}
+    for key, value in table.items():
+        name = key.replace("-", "_")
+        if isinstance(value, dict):
+            raise InputError.in_file(path, f"unknown section [{key}]; settings stand at the top level, in no section")
+        if name not in Settings.model_fields:
+            similar = get_close_matches(name.strip().lower(), Settings.model_fields, n=1, cutoff=0.5)
+            advice = f"did you mean '{similar[0]}'?" if similar else "the keys are the options of 'recon run --help'"
+            raise InputError.in_file(path, f"unknown key '{key}'; {advice}")
+        if name in values:
+            raise InputError.in_file(path, f"'{name}' is set twice")
+        if isinstance(value, bool) and _bare_type(Settings.model_fields[name].annotation) in (int, float):
+            raise InputError.in_file(path, f"{key} takes a number, not true or false")
+        values[name] = value
+    return values
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def _help(field: FieldInfo) -> str:
+    shows_default = field.default not in (None, ()) and not isinstance(field.default, bool)
+    text = f"{field.description} (default: {field.default})" if shows_default else field.description or ""
+    return text.replace("%", "%%")
+
+
+def _syntax(field: FieldInfo) -> dict[str, Any]:
+    """How argparse should collect a field. Values stay text: pydantic converts and checks them."""
+    kind = _bare_type(field.annotation)
+    if kind is bool:
+        return {"action": "store_true" if field.default is False else argparse.BooleanOptionalAction}
+    if get_origin(kind) is Literal:
+        return {"choices": get_args(kind), "type": type(get_args(kind)[0])}
+    if get_origin(kind) in (tuple, list):
+        parts = get_args(kind)
+        count = len(parts) if get_origin(kind) is tuple and ... not in parts else "+"
+        return {"nargs": count, "metavar": _PLACEHOLDERS.get(_bare_type(parts[0]))}
+    return {"metavar": _PLACEHOLDERS.get(kind)}
+
+
+def _bare_type(annotation: Any) -> Any:
+    """The type without `| None` and constraints."""
+    if get_origin(annotation) is Annotated:
+        return _bare_type(get_args(annotation)[0])
+    if get_origin(annotation) in (Union, UnionType):
+        options = [option for option in get_args(annotation) if option is not NoneType]
+        return _bare_type(options[0]) if len(options) == 1 else str
+    return annotation

@@ -1,0 +1,92 @@
+"""A scan's last task: write the volume and the reports inside the store, for the client to publish."""
+
+import json
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from tempfile import mkdtemp
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pipelines.atomic import flush
+from pipelines.errors import InputError
+from pipelines.running.destination import Destination
+from pipelines.running.failures import attempt
+from pipelines.running.fingerprint import content_digest, stamp
+from pipelines.running.plan import Plan
+from pipelines.running.results import ScanResult
+from pipelines.volume import Volume
+from pipelines.writers.report import build_report, plain, summarise
+
+
+@dataclass
+class RunRecord:
+    """What only the client knows of a scan's run."""
+
+    failures: dict[int, dict[str, Any]] = field(default_factory=dict)
+    #: Worker seconds by stage, and "wall".
+    seconds: Counter[str] = field(default_factory=Counter)
+    workers: dict[str, dict[str, Any]] = field(default_factory=dict)
+    provenance: dict[str, str | None] = field(default_factory=dict)
+
+
+def assemble(handle: Callable[[], Plan], destination: Destination, record: RunRecord) -> tuple[Path, ScanResult]:
+    """Returns a folder with the reports and, only if every slice is there, the volume under its final name."""
+    started, plan = perf_counter(), handle()
+    scan, store, settings = plan.scan, plan.store, plan.settings
+    with attempt(store, "writing"):
+        # A slice that failed once may have been finished by a repeat of its task.
+        entries = [store.entry(n) if store.holds(n) else record.failures[n] for n in range(scan.info.slice_count)]
+        complete = all("error" not in entry for entry in entries)
+        tags = scan.exam_tags() if destination.format == "dicom" else {}
+        readers = (partial(_read, plan, part) for part in ("image", "direct"))
+        volume = Volume(scan.info, settings, next(readers), next(readers), store.fingerprint, tags)
+        folder = Path(mkdtemp(dir=store.run_folder))
+        folder.chmod(store.run_folder.stat().st_mode)
+        report = build_report(volume, entries, complete, private=[scan.path, *scan.path.parents[:1], store.root])
+        report |= {"workers": record.workers, "provenance": record.provenance}
+        if complete:
+            report["provenance"] |= {"output": _write_volume(volume, destination, folder / destination.path.name)}
+            if settings.reference:
+                from pipelines.scoring import score
+
+                report["reference"] = score(volume, settings.reference)
+        record.seconds.update(dict.fromkeys(("write", "wall"), perf_counter() - started))  # type: ignore[arg-type]
+        report = plain(report | {"seconds": record.seconds})
+        _write_reports(volume, report, folder)
+    return folder, summarise(report)
+
+
+def check_unchanged(handle: Callable[[], Plan], input_stamp: str) -> None:
+    scan = handle().scan
+    if stamp(scan.sources(), strict=False) != input_stamp:
+        raise InputError.in_file(scan.path, "changed during the run")
+
+
+def _read(plan: Plan, part: str, index: int) -> NDArray[Any]:
+    if plan.store.holds(index):
+        return plan.store.read(index, part)
+    return np.zeros(plan.scan.info.shape[-2:], np.float32)  # a failed slice, which only the HTML report shows
+
+
+def _write_volume(volume: Volume, destination: Destination, path: Path) -> str:
+    """Returns the digest of what was written."""
+    if destination.format == "dicom":
+        path.mkdir()
+    destination.writer.write(volume, path)
+    for file in path.iterdir() if path.is_dir() else [path]:
+        flush(file)
+    return content_digest([path])
+
+
+def _write_reports(volume: Volume, report: dict[str, Any], folder: Path) -> None:
+    (folder / ".json").write_text(json.dumps(report, indent=1, allow_nan=False), encoding="utf-8")
+    flush(folder / ".json")
+    from pipelines.writers.html import write_report
+
+    write_report(volume, report, folder / ".html")

@@ -1,0 +1,180 @@
+"""A run over one scan or many: choose where to compute, drive every scan, and summarise."""
+
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from itertools import chain, islice
+from pathlib import Path
+from time import perf_counter
+from typing import TYPE_CHECKING, Any
+
+from pipelines.cluster.pool import InProcessPool, Pool, execute
+from pipelines.cluster.process import borrowed_threads
+from pipelines.cluster.spawner import Spawner
+from pipelines.denoiser_files import check_denoiser, denoiser_digest
+from pipelines.errors import InputError
+from pipelines.readers import Reader
+from pipelines.running.discovery import find_scans
+from pipelines.running.driver import Flow, drive
+from pipelines.running.fingerprint import callable_digest, settings_digest
+from pipelines.running.layout import Job, Layout, lay_out
+from pipelines.running.lock import locked
+from pipelines.running.results import BatchResult, Progress, ScanResult
+from pipelines.running.scan_run import Batch, ScanRun
+from pipelines.scan import Scan
+from pipelines.settings import Settings
+from pipelines.writers import batch_index
+from recon.denoisers.catalogue import NAMES
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+#: Pixels times iterations that take about as long as starting a cluster.
+_SMALL_JOB = 2**22
+_USUAL_ITERATIONS = 30
+#: Past this many scans, even opening them is work for a cluster.
+_MOST_SURVEYED_HERE = 16
+_MOST_THREADS = 8
+#: What local workers import before they are forked, for each modality.
+_PRELOADS = {"CT": ["pipelines.ct.problem"], "MR": ["pipelines.mri.cartesian"], "OT": []}
+
+
+def run_batch(
+    inputs: list[Path],
+    output: Path,
+    settings: Settings,
+    cluster: "Client | Spawner | str",
+    denoiser: Any,
+    reader: Reader | None,
+    progress: Progress,
+) -> BatchResult:
+    started, reader = perf_counter(), reader or Reader()
+    settings, model_digest = _identify_model(settings, denoiser)
+    found = find_scans(inputs, output, settings, reader)
+    layout = lay_out(inputs, found, output, settings)
+    if settings.reference and len(layout.jobs) > 1:
+        raise InputError(f"--reference belongs to one scan, but there are {len(layout.jobs)}")
+    results: dict[Path, ScanResult] = {}
+
+    def finished(job: Job, result: ScanResult) -> None:
+        results[job.input] = replace(result, name=layout.name_of(job.input))
+        progress.scan_finished(results[job.input])
+
+    with _tidy_folders(layout), _batch_lock(layout, settings) as resuming:
+        digest, redo = settings_digest(settings, model_digest), settings.overwrite and not resuming
+        batch = Batch(settings, digest, reader, denoiser, progress, len(layout.jobs), redo)
+        _run_scans((ScanRun(job, batch, finished) for job in layout.jobs), batch, cluster)
+        scans = [results[job.input] for job in layout.jobs]
+        if all(scan.refused for scan in scans):
+            others = f" (and none of the other {len(scans) - 1} scans can run either)" if len(scans) > 1 else ""
+            raise InputError(scans[0].message + others)
+        if layout.batch_folder is None:
+            return BatchResult(scans, perf_counter() - started)
+        scans += [ScanResult(layout.name_of(path), "ignored", message="holds no scan") for path in found.ignored]
+        index_path = batch_index.write(scans, layout.batch_folder, layout.input_root)
+        return BatchResult(scans, perf_counter() - started, index_path)
+
+
+def _identify_model(settings: Settings, denoiser: Any) -> tuple[Settings, str]:
+    """The settings with the denoiser named as workers and reports need it, and a digest of that denoiser."""
+    if settings.algorithm == "direct":
+        return settings, ""
+    if denoiser is not None:
+        return settings.model_copy(update={"denoiser": "<callable>"}), callable_digest(denoiser)
+    name = settings.denoiser if settings.denoiser in NAMES else os.path.expanduser(settings.denoiser)
+    check_denoiser(name)
+    name = name if name in NAMES else os.path.abspath(name)
+    return settings.model_copy(update={"denoiser": name}), denoiser_digest(name)
+
+
+def _run_scans(runs: Iterator[ScanRun], batch: Batch, cluster: "Client | Spawner | str") -> None:
+    """Survey the first scans here: a job that is refused, finished or small needs no cluster."""
+    with ExitStack() as stack:
+        flows: list[Flow] = []
+        to_do: list[ScanRun] = []
+        for run in islice(runs, _MOST_SURVEYED_HERE):
+            flows.append(flow := Flow(run.stages()))
+            stack.callback(flow.close)
+            if task := flow.take():
+                flow.give_back(execute(task, worker=""))
+            if run.survey and not run.survey.finished:
+                to_do.append(run)
+            if not _is_small(to_do, batch.settings):
+                break
+        saw_all = len(flows) == batch.size
+        if saw_all and not to_do:
+            for flow in flows:
+                flow.take()  # leads to its end, with no task on the way
+            return
+        batch.pool = stack.enter_context(_open_pool(cluster, batch, to_do, saw_all))
+        batch.pool.check_visible([path for run in to_do[:1] for path in (run.job.input, run.job.destination.store)])
+        drive(chain(flows, (Flow(run.stages()) for run in runs)), batch.pool)
+
+
+def _scans(runs: list[ScanRun]) -> list[Scan]:
+    return [run.survey.scan for run in runs if run.survey]
+
+
+def _is_small(runs: list[ScanRun], settings: Settings) -> bool:
+    pixels = sum(scan.info.slice_count * scan.info.shape[-2] * scan.info.shape[-1] for scan in _scans(runs))
+    iterations = 1 if settings.algorithm == "direct" else settings.max_iterations or _USUAL_ITERATIONS
+    return pixels * iterations <= _SMALL_JOB
+
+
+@contextmanager
+def _open_pool(cluster: "Client | Spawner | str", batch: Batch, to_do: list[ScanRun], saw_all: bool) -> Iterator[Pool]:
+    settings, scans = batch.settings, _scans(to_do)
+    slices = sum(scan.info.slice_count for scan in scans) if saw_all else None
+    if isinstance(cluster, Spawner) and slices is not None:
+        is_one_slice = slices == batch.size == 1
+        if is_one_slice or (settings.workers in (None, 1) and _is_small(to_do, settings)):
+            cluster.close()
+            # Rounding depends on the thread count, and a volume must not depend on where it was computed.
+            with borrowed_threads(_MOST_THREADS if is_one_slice else 1):
+                yield InProcessPool(settings.device)
+            return
+    if isinstance(cluster, Spawner):
+        solver = [] if settings.algorithm == "direct" else ["pipelines.solving"]
+        cluster.preload(
+            ["pipelines.running.scan_run", *solver, *(n for s in scans for n in _PRELOADS[s.info.modality])]
+        )
+    from pipelines.cluster.connecting import dask_pool
+
+    model = settings.denoiser if batch.denoiser is None and settings.algorithm != "direct" else None
+    slice_bytes = max((scan.bytes_per_slice() for scan in scans), default=0)
+    with dask_pool(cluster, settings, model, slices, slice_bytes, batch.progress.waiting) as pool:
+        yield pool
+
+
+@contextmanager
+def _batch_lock(layout: Layout, settings: Settings) -> Iterator[bool]:
+    """Keep a second run out of a folder of results. Yields whether an interrupted run left its lock file there."""
+    if layout.batch_folder is None:
+        yield False
+        return
+    if not settings.overwrite:
+        batch_index.check_replaceable(layout.batch_folder)
+    marker = layout.batch_folder / ".unfinished"
+    resuming = marker.exists()
+    with locked(marker, layout.batch_folder):
+        try:
+            yield resuming
+        except InputError:
+            if not resuming:
+                marker.unlink()
+            raise
+        marker.unlink()
+
+
+@contextmanager
+def _tidy_folders(layout: Layout) -> Iterator[None]:
+    """Afterwards, remove the folders that the run made and left empty."""
+    parents = {parent for job in layout.jobs for parent in job.destination.path.parents}
+    new = [parent for parent in parents if not os.path.exists(parent)]
+    try:
+        yield
+    finally:
+        for folder in sorted(new, reverse=True):
+            with suppress(OSError):
+                folder.rmdir()

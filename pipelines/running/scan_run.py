@@ -1,0 +1,205 @@
+"""One scan's run as the client sees it: survey, staging, calibration, slices, assembly, publication."""
+
+from collections.abc import Callable, Generator, Iterable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from secrets import token_hex
+from time import perf_counter
+from typing import Any
+
+from pipelines.atomic import move_into_place
+from pipelines.cluster.pool import Outcome, Pool, Task, TaskLost
+from pipelines.errors import InputError
+from pipelines.readers import Reader
+from pipelines.running.assembly import RunRecord, assemble, check_unchanged
+from pipelines.running.driver import Stage
+from pipelines.running.failures import describe, is_bad_input, is_disk_full
+from pipelines.running.grouping import Grouping
+from pipelines.running.layout import Job
+from pipelines.running.lock import locked
+from pipelines.running.plan import Parcel, Plan, calibrate, stage
+from pipelines.running.results import Progress, ScanResult
+from pipelines.running.slices import GroupOutcome, reconstruct_group
+from pipelines.running.store import SliceStore, clear_store
+from pipelines.running.survey import Survey, survey
+from pipelines.settings import Settings
+
+
+@dataclass
+class Batch:
+    """What the scans of a run share."""
+
+    settings: Settings
+    settings_digest: str
+    reader: Reader
+    denoiser: Any
+    progress: Progress
+    size: int
+    #: Whether to compute again an output that is up to date.
+    redo: bool
+    #: Set once the first surveys have shown whether the run needs a cluster.
+    pool: Pool | None = None
+
+
+@dataclass
+class ScanFailure(Exception):
+    """Ends one scan. Tasks return it rather than raise, since the original error may not survive pickling."""
+
+    message: str
+    refused: bool = False
+    disk_full: bool = False
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ScanFailure, (self.message, self.refused, self.disk_full)
+
+
+def _guarded(task: Task, input_path: Path) -> Any:
+    try:
+        return task()
+    except Exception as error:
+        if is_bad_input(error):
+            unreadable = f"{input_path}: damaged data: {error}"
+            return ScanFailure(str(error) if isinstance(error, InputError) else unreadable, refused=True)
+        return ScanFailure(describe(error), disk_full=is_disk_full(error))
+
+
+class ScanRun:
+    def __init__(self, job: Job, batch: Batch, on_finished: Callable[[Job, ScanResult], None]) -> None:
+        self.job, self.batch, self._on_finished = job, batch, on_finished
+        self.survey: Survey | None = None
+        self._record = RunRecord()
+
+    def stages(self) -> Generator[Stage, None, None]:
+        root, started = self.job.destination.store, perf_counter()
+        try:
+            with locked(root / "lock", self.job.destination.path):
+                try:
+                    result = yield from self._locked_stages()
+                finally:
+                    _remove_if_unused(root)
+        except InputError as error:
+            result = ScanResult("", "failed", message=str(error), refused=True)
+        except ScanFailure as failure:
+            result = ScanResult("", "failed", message=failure.message, refused=failure.refused)
+        self._on_finished(self.job, replace(result, seconds=perf_counter() - started))
+
+    def _locked_stages(self) -> Generator[Stage, None, ScanResult]:
+        batch, destination, started = self.batch, self.job.destination, perf_counter()
+        task = partial(survey, self.job, batch.settings, batch.settings_digest, batch.reader, batch.redo)
+        yield from self._run("survey", [task], partial(setattr, self, "survey"))
+        found = self.survey
+        assert found is not None
+        if found.finished:
+            clear_store(destination.store)
+            report = destination.report("json")
+            return replace(found.finished, status="skipped", output=destination.path, report_path=report)
+        store = SliceStore(destination.store, found.fingerprint, token_hex(6))
+        try:
+            store.prepare()
+            plan = yield from self._compute(found, store)
+            yield from self._run_one("check", partial(check_unchanged, plan, found.input_stamp))
+        except ScanFailure as failure:
+            # No rerun can finish these slices, unless the input has only gone out of reach.
+            if failure.refused and self.job.input.exists():
+                clear_store(destination.store)
+            raise
+        self._record.provenance = found.provenance
+        self._record.seconds["wall"] = perf_counter() - started  # type: ignore[assignment]
+        folder, result = yield from self._run_one("write", partial(assemble, plan, destination, self._record))
+        return self._publish(folder, result)
+
+    def _compute(self, found: Survey, store: SliceStore) -> Generator[Stage, None, Callable[[], Plan]]:
+        """Bring every slice into the store or into the record of failures."""
+        batch, scan, pool = self.batch, found.scan, self.batch.pool
+        assert pool is not None
+        if not store.is_staged:
+            tasks = _guarded(partial(scan.staging, store.scratch), self.job.input)
+            if isinstance(tasks, ScanFailure):
+                raise tasks
+            yield from self._run("staging", (partial(stage, task, n, store) for n, task in enumerate(tasks)))
+        first_plan = Plan(scan, batch.settings, store, self._denoiser_handle(store, pool))
+        plan, missing = yield from self._run_one("calibration", partial(calibrate, first_plan, pool.is_remote))
+        batch.progress.slices_found(len(missing))
+        grouping = Grouping(scan, pool, batch.size)
+
+        def record(outcome: GroupOutcome) -> None:
+            self._record.failures |= outcome.failures
+            self._record.seconds.update(outcome.seconds)
+            if outcome.largest_fit:
+                grouping.shrink_to(outcome.largest_fit)
+            batch.progress.slices_finished(outcome.slices)
+
+        tasks = (partial(reconstruct_group, plan, indices) for indices in grouping.groups(missing))
+        yield from self._run("slices", tasks, record)
+        return plan
+
+    def _denoiser_handle(self, store: SliceStore, pool: Pool) -> Callable[[], Any] | None:
+        denoiser = self.batch.denoiser
+        if denoiser is None:
+            return None
+        if not pool.is_remote:
+            return lambda: denoiser
+        import cloudpickle
+
+        try:
+            pickled = cloudpickle.dumps(denoiser)
+        except Exception as error:
+            raise ScanFailure(f"the denoiser cannot be sent to workers: {error}", refused=True) from None
+        return Parcel.pack(pickled, store.run_folder)
+
+    def _publish(self, folder: Path, result: ScanResult) -> ScanResult:
+        """Only the client, which holds the lock, touches the output. The volume comes last, so it has its report."""
+        destination, complete = self.job.destination, result.status == "done"
+        taken = destination.is_taken()
+        if complete:
+            if taken and not self.batch.settings.overwrite:
+                raise ScanFailure(f"{destination.path}: appeared during the run; add --overwrite to replace it")
+            destination.check_replaceable()
+        reports = {kind: destination.report(kind) for kind in ("html", "json")}
+        if taken and not complete:  # the earlier output keeps its own reports
+            reports = {kind: destination.store / f"incomplete.report.{kind}" for kind in reports}
+        for kind, path in reports.items():
+            move_into_place(folder / f".{kind}", path)
+        if complete:
+            move_into_place(folder / destination.path.name, destination.path)
+            clear_store(destination.store)
+        return replace(result, output=destination.path if complete else None, report_path=reports["json"])
+
+    def _run_one(self, name: str, task: Task) -> Generator[Stage, None, Any]:
+        values: list[Any] = []
+        yield from self._run(name, [task], values.append)
+        return values[0]
+
+    def _run(
+        self, name: str, tasks: Iterable[Task], keep: Callable[[Any], None] | None = None
+    ) -> Generator[Stage, None, None]:
+        """Run a stage, giving each value to `keep`. Raises the first failure once its other tasks are back."""
+        failures: list[ScanFailure] = []
+
+        def receive(outcome: Outcome) -> bool:
+            value = ScanFailure(str(outcome.value)) if isinstance(outcome.value, TaskLost) else outcome.value
+            if isinstance(value, ScanFailure):
+                if value.disk_full:
+                    where = self.job.destination.path.parent
+                    raise OSError(f"{where}: no space left; make room, and the same command resumes")
+                failures.append(value)
+            elif keep:
+                keep(value)
+            if name in ("survey", "staging", "calibration"):
+                self._record.seconds[name] += outcome.seconds  # type: ignore[assignment]
+            if outcome.worker:
+                self._record.workers[outcome.worker] = outcome.usage
+            return not failures
+
+        yield Stage(name, (partial(_guarded, task, self.job.input) for task in tasks), receive)
+        if failures:
+            raise failures[0]
+
+
+def _remove_if_unused(store_root: Path) -> None:
+    if [entry.name for entry in store_root.iterdir()] == ["lock"]:
+        (store_root / "lock").unlink()
+        with suppress(OSError):  # the next run is in it already
+            store_root.rmdir()

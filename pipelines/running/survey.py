@@ -1,0 +1,94 @@
+"""A scan's first task: open it, check all that can be checked before any work, and fingerprint it."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pipelines.errors import InputError
+from pipelines.readers import Reader, check_size
+from pipelines.running.destination import Destination
+from pipelines.running.fingerprint import content_digest, scan_fingerprint, stamp
+from pipelines.running.layout import Job
+from pipelines.running.results import ScanResult
+from pipelines.scan import Scan
+from pipelines.settings import Settings
+from pipelines.writers.report import summarise
+from recon.compatibility import CombinationError, check_combination
+
+
+@dataclass(frozen=True)
+class Survey:
+    scan: Scan
+    fingerprint: str
+    #: The digests that the report keeps, so that a later run can recognise its output.
+    provenance: dict[str, str | None]
+    #: To notice an input that changes during the run.
+    input_stamp: str
+    #: What an earlier run achieved, if the output is already this very result.
+    finished: ScanResult | None
+
+
+def survey(job: Job, settings: Settings, settings_digest: str, reader: Reader, redo: bool) -> Survey:
+    """With `redo`, an output that is up to date does not count as finished."""
+    destination = job.destination
+    scan = reader.open_scan(job.input, settings)
+    check_size(scan)
+    sources = scan.sources()
+    named_files = [value for _, value in settings if isinstance(value, Path)]
+    destination.check_apart_from([*sources, *named_files])
+    destination.check_replaceable()
+    _check_request(scan, settings, destination)
+
+    earlier = _read_report(destination.report("json"))
+    known = earlier.get("provenance", {})
+    must_match = destination.is_taken() and not settings.overwrite
+    if must_match and not known:
+        raise _exists(destination.path, "")
+    input_stamp, strict_stamp = stamp(sources, strict=False), stamp(sources)
+    input_digest = known["input"] if known.get("input_stamp") == strict_stamp else content_digest(sources)
+    fingerprint = scan_fingerprint(scan, input_digest, settings_digest)
+    reference_digest = content_digest([settings.reference]) if settings.reference else None
+    provenance = {"input": input_digest, "input_stamp": strict_stamp, "reference": reference_digest}
+
+    finished = None
+    if destination.is_taken() and not redo:
+        if earlier.get("fingerprint") != fingerprint or known.get("reference") != reference_digest:
+            difference = ", made from another input, other settings or another model"
+        elif known.get("output") != content_digest([destination.path]):
+            difference = ", and has changed since it was written"
+        else:
+            finished = summarise(earlier)
+        if must_match and finished is None:
+            raise _exists(destination.path, difference)
+    return Survey(scan, fingerprint, provenance, input_stamp, finished)
+
+
+def _check_request(scan: Scan, settings: Settings, destination: Destination) -> None:
+    """Refuse now what the solver, the writer or the scoring would refuse later."""
+    if settings.complex and destination.format == "dicom":
+        raise InputError("--complex: DICOM output holds magnitudes only; write HDF5 or NIfTI")
+    try:
+        if settings.algorithm != "direct":
+            has_counts = scan.info.modality != "MR" or "operator" in scan.info.acquisition
+            check_combination(settings.algorithm, settings.data_term, has_counts=has_counts)
+        if check := getattr(destination.writer, "check", None):
+            check(scan.info)
+    except (CombinationError, InputError) as error:
+        raise InputError.in_file(scan.path, str(error)) from None
+    if settings.reference:
+        from pipelines.scoring import check_reference
+
+        check_reference(scan.info, settings.reference)
+
+
+def _exists(path: Path, difference: str) -> InputError:
+    return InputError.in_file(path, f"already exists{difference}; add --overwrite to replace it")
+
+
+def _read_report(path: Path) -> dict[str, Any]:
+    try:
+        report = json.loads(path.read_bytes())
+    except (OSError, ValueError):
+        return {}
+    return report if isinstance(report, dict) else {}

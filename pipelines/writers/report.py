@@ -1,0 +1,107 @@
+"""The JSON report. It holds no path and no patient identifier: names of files and folders often are one."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pipelines.running.results import ScanResult
+from pipelines.settings import Settings
+from pipelines.settings.run import ClusterSettings
+from pipelines.version import SOFTWARE
+from pipelines.volume import Volume
+from recon.denoisers.catalogue import NAMES
+
+REPORT_VERSION = 1
+_GUARANTEES = ("none", "measured", "proved")
+
+
+def slice_entry(index: int, status: str, **facts: Any) -> dict[str, Any]:
+    """An entry of `slices`. Exactly those of slices with no image have an `error`."""
+    return {
+        "index": index,
+        "status": status,
+        "iterations": 0,
+        "residual": None,
+        "reused": False,
+        "guarantee": "none",
+        "guarantee_reason": "the slice has no image",
+        "theta": None,
+        "residuals": [],
+        "sigma": None,
+        "step": None,
+        "seconds": {},
+        "notes": {},
+    } | facts
+
+
+def build_report(
+    volume: Volume, entries: list[dict[str, Any]], complete: bool, private: Sequence[Path]
+) -> dict[str, Any]:
+    """The paths in `private` are taken out of error messages."""
+    scan = asdict(volume.info)
+    return {
+        "report_version": REPORT_VERSION,
+        "software": SOFTWARE,
+        "status": "complete" if complete else "incomplete",
+        "fingerprint": volume.fingerprint,
+        "warnings": scan.pop("warnings"),
+        "scan": scan,
+        "settings": recorded_settings(volume.settings),
+        "slices": [e | {"error": _without(private, e["error"])} if "error" in e else e for e in entries],
+    }
+
+
+def recorded_settings(settings: Settings) -> dict[str, Any]:
+    """The settings as outputs keep them: without the cluster's addresses, and with "<file>" for each path."""
+    values = settings.model_dump(exclude={*ClusterSettings.model_fields, "overwrite"} - {"workers", "device"})
+    if settings.denoiser not in NAMES and settings.denoiser != "<callable>":
+        values["denoiser"] = "<file>"
+    return plain(values)
+
+
+def summarise(report: dict[str, Any]) -> ScanResult:
+    """The scan's line in the summary, less its name and paths."""
+    entries, scores = report["slices"], report.get("reference", {})
+    failed = [entry for entry in entries if "error" in entry]
+    return ScanResult(
+        name="",
+        status="failed" if failed else "done",
+        slices=len(entries),
+        reused_slices=sum(entry["reused"] for entry in entries),
+        failed_slices=tuple(entry["index"] for entry in failed),
+        guarantee=min((entry["guarantee"] for entry in entries), key=_GUARANTEES.index),
+        psnr=scores.get("psnr"),
+        ssim=scores.get("ssim"),
+        warnings=tuple(report["warnings"]),
+        seconds=report["seconds"]["wall"],
+        message=_name_failures(failed, len(entries)) if failed else "",
+    )
+
+
+def plain(value: Any) -> Any:
+    """The value in strict JSON's types: a number that is not finite becomes None."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    return "<file>" if isinstance(value, Path) else value
+
+
+def _name_failures(failed: list[dict[str, Any]], count: int) -> str:
+    indices = ", ".join(str(entry["index"]) for entry in failed[:10]) + (", ..." if len(failed) > 10 else "")
+    first = f"slice {failed[0]['index']} {failed[0]['status']}: {failed[0]['error']}"
+    return first if len(failed) == 1 else f"{len(failed)} of {count} slices have no image ({indices}); {first}"
+
+
+def _without(paths: Sequence[Path], message: str) -> str:
+    for path in sorted((str(path) for path in paths if len(path.parts) > 1), key=len, reverse=True):
+        message = message.replace(path, "<path>")
+    return message
