@@ -1,1 +1,1 @@
-"""Simulated scans. `ct` and `mri` work on arrays; `ct_files` and `mri_files` turn images or full scans into files."""
+"""Simulated scans. `ct` and `mri` work on arrays; `files.simulate` turns images or a full scan into a file."""

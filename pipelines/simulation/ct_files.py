@@ -1,0 +1,135 @@
+"""Simulated CT files: Data Exchange from images, and the plain layout from a full scan."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from math import ceil
+
+import h5py
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from operators.ct.coverage import field_of_view
+from pipelines.ct.scan import CtScan, check_detector
+from pipelines.errors import InputError
+from pipelines.images import ImageStack
+from pipelines.images.stack import AIR_HU, spread
+from pipelines.simulation.ct import (
+    WATER_PER_MM,
+    CtScanner,
+    attenuation_from_hounsfield,
+    line_integrals,
+    parallel_geometry,
+)
+from pipelines.simulation.reference import reference_dataset
+from pipelines.simulation.settings import Simulation
+
+_SPARSE_VIEWS, _LOW_DOSE_VIEWS, _PHOTONS = 96, 360, 1e6
+_GROUP_SIZE = 8  # the projector takes as long for these as for one
+_FLAT_FRAMES, _DARK_COUNTS = 40, 100
+_ASSUMED_FIELD_MM = 256.0
+_MATTER_HU = -800.0  # below this is air and its noise
+
+
+def looks_like_hounsfield(images: ImageStack) -> bool:
+    """For files that state no units: air near -1000, which magnitudes and pictures never have."""
+    if images.info.units != "a.u.":
+        return images.info.units == "HU"
+    low, high = np.percentile(images.read(images.info.slice_count // 2), [0.5, 99.5])
+    return bool(-4100 < low < -700 and high > low)
+
+
+def scan_images(
+    images: ImageStack, simulation: Simulation, pixel_mm: float | None, file: h5py.File, reference: h5py.File
+) -> str:
+    """Write parallel-beam counts, and the images in Hounsfield units on the result's grid. Returns a summary."""
+    count, size = images.info.slice_count, max(images.info.shape[-2:])
+    pixel_mm = pixel_mm or _pixel_size(images)
+    slope, intercept = _to_hounsfield(images, pixel_mm)
+
+    def hounsfield(index: int) -> NDArray[np.float32]:
+        image = np.maximum(slope * images.read(index) + intercept, AIR_HU)
+        margins = [((size - side) // 2, (size - side + 1) // 2) for side in image.shape]
+        return np.pad(image, margins, constant_values=AIR_HU)
+
+    views = simulation.views or (_LOW_DOSE_VIEWS if simulation.photons else _SPARSE_VIEWS)
+    photons, bins = simulation.photons or _PHOTONS, _bins_that_cover(map(hounsfield, range(count)), size)
+    check_detector(images.path, views, bins)
+    geometry = parallel_geometry(size, views, pixel_mm, bins)
+    scanner, seen, rng = CtScanner(geometry), field_of_view(geometry), np.random.default_rng(simulation.seed)
+
+    data = file.create_dataset("exchange/data", (views, count, bins), np.float32, chunks=(views, 1, bins))
+    flats = file.create_dataset("exchange/data_white", (_FLAT_FRAMES, count, bins), np.float32)
+    file["exchange/data_dark"] = np.full((1, count, bins), _DARK_COUNTS, np.float32)
+    truth = reference_dataset(reference, (count, size, size), "HU", (pixel_mm, pixel_mm))
+    for group in _groups(count):
+        slices = np.stack([np.where(seen, hounsfield(index), AIR_HU) for index in group])
+        counts = scanner.counts(attenuation_from_hounsfield(slices), photons, rng)
+        truth[group.start : group.stop] = slices
+        data[:, group.start : group.stop] = counts.swapaxes(0, 1) + _DARK_COUNTS
+        flats[:, group.start : group.stop] = rng.poisson(photons, (_FLAT_FRAMES, len(group), bins)) + _DARK_COUNTS
+
+    data.attrs.update(axes="theta:y:x", units="counts")
+    file["implements"] = "exchange:measurement"
+    file.create_dataset("exchange/theta", data=np.degrees(geometry.angles)).attrs["units"] = "degrees"
+    for axis, length in (("x", pixel_mm), ("y", images.info.geometry.slice_spacing)):
+        if length:
+            name = f"measurement/instrument/detector/actual_pixel_size_{axis}"
+            file.create_dataset(name, data=length).attrs["units"] = "mm"
+    file.attrs.update(image_size=size, rotation_centre=(bins - 1) / 2, water_attenuation_per_mm=WATER_PER_MM)
+    return f"Data Exchange, {count} x {views} views x {bins} bins of {pixel_mm:.3g} mm, {photons:g} photons a bin"
+
+
+def thin_scan(scan: CtScan, simulation: Simulation, file: h5py.File, reference: h5py.File) -> str:
+    """Write some of a calibrated scan's views, with more noise if asked, and the FBP of all. Returns a summary."""
+    count, all_views, bins = scan.source.shape
+    views = simulation.views or (all_views if simulation.photons else max(2, all_views // 4))
+    if views > all_views:
+        raise InputError.in_file(scan.path, f"has {all_views} views, fewer than the {views} asked for")
+    kept, rng = spread(all_views, views), np.random.default_rng(simulation.seed)
+    sinograms = file.create_dataset("sinogram", (count, views, bins), np.float32)
+    truth = reference_dataset(reference, scan.info.shape, scan.info.units, scan.info.geometry.pixel_spacing)
+    for group in _groups(count, scan.group_size()):
+        full = scan.source.read(group)
+        lines = full.line_integrals[:, kept]
+        if simulation.photons:
+            lines = line_integrals(rng.poisson(simulation.photons * np.exp(-lines.clip(-5))), simulation.photons)
+        sinograms[group.start : group.stop] = (
+            lines if full.valid is None else np.where(full.valid[:, kept], lines, np.nan)
+        )
+        truth[group.start : group.stop] = scan.load(group, torch.device("cpu")).direct
+    file.create_dataset("angles", data=scan.geometry.angles[kept]).attrs["units"] = "radians"
+    # The centre is found best from all views, and must be the reference's.
+    stated = replace(scan.acquisition, rotation_centre=(bins - 1) / 2 + scan.geometry.axis_offset)
+    file.attrs.update({name: value for name, value in vars(stated).items() if value is not None})
+    return f"plain HDF5, {count} x {views} of {all_views} views x {bins} bins"
+
+
+def _groups(count: int, size: int = _GROUP_SIZE) -> list[range]:
+    return [range(first, min(first + size, count)) for first in range(0, count, size)]
+
+
+def _pixel_size(images: ImageStack) -> float:
+    spacing = images.info.geometry.pixel_spacing
+    if spacing is None:
+        return _ASSUMED_FIELD_MM / max(images.info.shape[-2:])
+    if not np.isclose(*spacing, rtol=1e-3):
+        cause = f"CT is simulated on square pixels, and these are {spacing[0]:g} by {spacing[1]:g} mm"
+        raise InputError.in_file(images.path, f"{cause}; --pixel-size-mm treats them as square")
+    return spacing[0]
+
+
+def _to_hounsfield(images: ImageStack, pixel_mm: float) -> tuple[float, float]:
+    """The slope and intercept from the images' values. A picture runs from air at 0 to 1000 HU at its brightest."""
+    if looks_like_hounsfield(images):
+        return 1.0, 0.0
+    water = {"1/mm": WATER_PER_MM, "1/pixel": WATER_PER_MM * pixel_mm}.get(images.info.units)
+    water = water or max(float(image.max()) for image in images) / 2
+    return (1000 / water if water > 0 else 0.0), AIR_HU
+
+
+def _bins_that_cover(slices: Iterator[NDArray[np.float32]], size: int) -> int:
+    """As wide as the image, or wider if there is matter in its corners."""
+    radii = np.hypot(*(np.indices((size, size)) - (size - 1) / 2))
+    reach = max(float(radii[image > _MATTER_HU].max(initial=0)) for image in slices)
+    return size + 2 * max(0, ceil(reach + 2 - size / 2))

@@ -1,0 +1,117 @@
+"""One simulated scan and its reference, as files that `recon run` takes."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import h5py
+
+from pipelines.atomic import atomic_file
+from pipelines.ct.scan import CtScan
+from pipelines.errors import InputError
+from pipelines.images import ImageStack, read_images
+from pipelines.mri.scan import MriScan
+from pipelines.readers import check_size, is_scan, open_scan
+from pipelines.scan import Scan
+from pipelines.settings import Settings
+from pipelines.settings.ct import CtSettings
+from pipelines.settings.mri import MriSettings
+from pipelines.simulation import ct_files, mri_files
+from pipelines.simulation.reference import reference_path
+from pipelines.simulation.settings import CT_FIELDS, MRI_FIELDS, RAW_MRI_FIELDS, Simulation
+
+__all__ = ["SimulatedScan", "Simulation", "simulate"]
+
+
+@dataclass(frozen=True)
+class SimulatedScan:
+    path: Path
+    #: The true images, in the result's units and on its grid.
+    reference: Path
+    summary: str
+    warnings: tuple[str, ...]
+
+
+def simulate(
+    source: Path | ImageStack, output: Path, simulation: Simulation | None = None, settings: Settings | None = None
+) -> SimulatedScan:
+    """Scan images, or undersample a full raw scan. `settings` say how to read the source and whether to overwrite."""
+    simulation, settings = simulation or Simulation(), settings or Settings()
+    if output.suffix.lower() not in (".h5", ".hdf5"):
+        raise InputError.in_file(output, "the simulated scan is an HDF5 file, so its name must end in .h5")
+    reference = reference_path(output)
+    opened = source if isinstance(source, ImageStack) else _open(source, settings)
+    _check_outputs(output, reference, opened.sources(), settings.overwrite)
+    modality = _modality(opened, simulation)
+    _check_options(opened, modality, simulation, settings)
+    output.parent.mkdir(parents=True, exist_ok=True)
+    with (
+        atomic_file(output) as scan_name,
+        atomic_file(reference) as reference_name,
+        h5py.File(scan_name, "w") as file,
+        h5py.File(reference_name, "w") as truth,
+        TemporaryDirectory(prefix=".simulate-", dir=output.parent) as scratch,
+    ):
+        if isinstance(opened, Scan):
+            summary = _thin(opened, simulation, Path(scratch), file, truth)
+        elif modality == "ct":
+            summary = ct_files.scan_images(opened, simulation, settings.pixel_size_mm, file, truth)
+        else:
+            summary = mri_files.scan_images(opened, simulation, file, truth)
+    return SimulatedScan(output, reference, summary, opened.info.warnings)
+
+
+def _open(path: Path, settings: Settings) -> Scan | ImageStack:
+    if not is_scan(path, settings):
+        return read_images(path, settings.series)
+    scan = open_scan(path, settings)
+    check_size(scan)
+    return scan
+
+
+def _thin(scan: Scan, simulation: Simulation, scratch: Path, file: h5py.File, reference: h5py.File) -> str:
+    for task in scan.staging(scratch):
+        task()
+    if isinstance(scan, CtScan):
+        return ct_files.thin_scan(scan.calibrated(scratch), simulation, file, reference)
+    assert isinstance(scan, MriScan)
+    return mri_files.thin_scan(scan.calibrated(scratch), simulation, file, reference)
+
+
+def _check_outputs(output: Path, reference: Path, sources: list[Path], overwrite: bool) -> None:
+    for path in (output, reference):
+        if path.is_dir() or (path.exists() and any(path.samefile(source) for source in sources)):
+            raise InputError.in_file(path, "is a folder or an input, and cannot be replaced")
+        if path.exists() and not overwrite:
+            raise InputError.in_file(path, "exists already; --overwrite replaces it")
+
+
+def _modality(source: Scan | ImageStack, simulation: Simulation) -> str:
+    stated = {"CT": "ct", "MR": "mri"}.get(source.info.modality)
+    if isinstance(source, Scan):
+        if stated is None or simulation.modality not in (None, stated):
+            raise InputError.in_file(source.path, f"is a raw {source.info.modality} scan, and can only be thinned out")
+        return stated
+    if modality := simulation.modality or stated:
+        return modality
+    asked = simulation.model_fields_set
+    if asked & CT_FIELDS or ct_files.looks_like_hounsfield(source):
+        return "ct"
+    if asked & MRI_FIELDS:
+        return "mri"
+    raise InputError.in_file(source.path, "does not say what the images are; give --modality ct or --modality mri")
+
+
+def _check_options(source: Scan | ImageStack, modality: str, simulation: Simulation, settings: Settings) -> None:
+    """Refuse an option that would have no effect."""
+    is_raw = isinstance(source, Scan)
+    useful = CT_FIELDS if modality == "ct" else RAW_MRI_FIELDS if is_raw else MRI_FIELDS
+    idle = simulation.given() - useful - {"modality", "seed"}
+    if not is_raw:
+        raw_only = {*CtSettings.model_fields, *MriSettings.model_fields}
+        idle |= set(settings.model_dump(include=raw_only, exclude_defaults=True))
+        idle -= {"pixel_size_mm"} if modality == "ct" else set()
+    if idle:
+        origin = "a raw scan" if is_raw else "images"
+        option = "--" + min(idle).replace("_", "-")
+        raise InputError.in_file(source.path, f"{option} does not apply to {modality.upper()} simulated from {origin}")
