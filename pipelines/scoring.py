@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from pipelines.errors import InputError
 from pipelines.images import ImageStack, read_images
-from pipelines.scan import ScanInfo, as_output
+from pipelines.images.placement import is_placed, runs_against_normal
+from pipelines.scan import ScanInfo, VolumeGeometry, as_output
 from pipelines.volume import Volume
 
 _SSIM_WINDOW = 7
@@ -62,7 +63,12 @@ def _open_reference(info: ScanInfo, path: Path) -> ImageStack:
         raise InputError.in_file(path, f"SSIM needs images of at least {_SSIM_WINDOW} pixels a side")
     if truth.units != info.units and "a.u." not in (truth.units, info.units):
         raise InputError.in_file(path, f"the reference is in {truth.units}, but the result is in {info.units}")
-    ours, theirs = info.geometry.orientation, truth.geometry.orientation
-    if ours and theirs and not np.allclose(ours, theirs, atol=0.05):
-        raise InputError.in_file(path, "the reference's rows and columns run in other directions than the result's")
+    ours, theirs = info.geometry, truth.geometry
+    if is_placed(ours) and is_placed(theirs) and not _run_alike(ours, theirs):
+        raise InputError.in_file(path, "the reference's rows, columns or slices run another way than the result's")
     return reference
+
+
+def _run_alike(first: VolumeGeometry, second: VolumeGeometry) -> bool:
+    same_plane = np.allclose(np.array(first.orientation), np.array(second.orientation), atol=0.05)
+    return same_plane and runs_against_normal(first) == runs_against_normal(second)

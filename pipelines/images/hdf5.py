@@ -9,8 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pipelines.images.stack import ImageStack, shape_and_axes
+from pipelines.readers import blaming
 from pipelines.readers.hdf5 import check_stored, open_hdf5, text
 from pipelines.scan import ScanInfo, VolumeGeometry
+from pipelines.writers.hdf5 import is_result
 
 RESULT = "reconstruction"
 #: Where one of these is present, the file's other datasets are not offered unless asked for.
@@ -33,15 +35,15 @@ class Hdf5Stack(ImageStack):
             return dataset[np.unravel_index(index, dataset.shape[:-2]) if dataset.ndim > 2 else ()]
 
 
-def holds_raw_data(file: h5py.File) -> bool:
+def _holds_raw_data(file: h5py.File) -> bool:
     return any(name in file for name in _RAW_DATASETS)
 
 
 def hdf5_stacks(path: Path, label_prefix: str = "", wanted: str | None = None) -> list[ImageStack]:
-    with open_hdf5(path) as file:
+    with blaming(path), open_hdf5(path) as file:
         named = [name for name in (wanted, *_MAIN_DATASETS) if name and _is_images(file.get(name))]
         names = named[:1]
-        if not names and not holds_raw_data(file):
+        if not names and not _holds_raw_data(file):
             file.visit(lambda name: names.append(name) if _is_images(file.get(name)) else None)
         return [
             Hdf5Stack(path, label_prefix + name, _info(file[name]), name, tuple(check_stored(file[name])))
@@ -56,6 +58,8 @@ def _is_images(item: Any) -> bool:
 
 
 def _info(dataset: h5py.Dataset) -> ScanInfo:
+    if is_result(dataset.file) and dataset.name == f"/{RESULT}":
+        return _result_info(dataset)
     shape, axes = shape_and_axes(dataset.shape)
     units = text(dataset.attrs.get("units", "a.u."))
     is_ct = units in ("HU", "1/mm", "1/pixel")
@@ -69,3 +73,12 @@ def _info(dataset: h5py.Dataset) -> ScanInfo:
         units=units if is_ct else "a.u.",
         geometry=VolumeGeometry((float(pixel[0]), float(pixel[-1])) if is_known else None),
     )
+
+
+def _result_info(dataset: h5py.Dataset) -> ScanInfo:
+    def as_tuples(value: Any) -> Any:
+        return tuple(map(as_tuples, value)) if isinstance(value, list) else value
+
+    geometry = {name: as_tuples(stored[()].tolist()) for name, stored in dataset.file["geometry"].items()}
+    modality, axes, units = dataset.file.attrs["modality"], tuple(dataset.attrs["axes"]), dataset.attrs["units"]
+    return ScanInfo("HDF5 images", modality, dataset.shape, axes, units, VolumeGeometry(**geometry))

@@ -18,6 +18,12 @@ def is_placed(geometry: VolumeGeometry) -> bool:
     return None not in (geometry.pixel_spacing, geometry.orientation, geometry.positions)
 
 
+def runs_against_normal(geometry: VolumeGeometry) -> bool:
+    """Whether the slices are known to be stacked in the order opposite to DICOM's usual one, as NIfTI allows."""
+    orientation, positions = geometry.orientation, geometry.positions
+    return bool(orientation and positions and np.cross(*orientation) @ np.subtract(positions[-1], positions[0]) < 0)
+
+
 def even_step(positions: NDArray[np.float64]) -> NDArray[np.float64] | None:
     """The vector from each of at least two slices to the next, or None if they are unevenly spaced."""
     step = (positions[-1] - positions[0]) / (len(positions) - 1)

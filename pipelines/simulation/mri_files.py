@@ -12,6 +12,7 @@ from operators.mri.fourier import crop_centre, root_sum_of_squares, to_image
 from pipelines.errors import InputError
 from pipelines.images import ImageStack
 from pipelines.images.display import thinned
+from pipelines.images.placement import runs_against_normal
 from pipelines.images.stack import spread
 from pipelines.mri.data import CartesianSlice
 from pipelines.mri.scan import MriScan, check_slice_shape
@@ -78,7 +79,9 @@ def _undersample(
     except ValueError as error:
         raise InputError(f"--centre-lines: {error}") from None
     order = np.arange(info.slice_count).reshape(-1, info.shape[-3])
-    if is_ismrmrd and _runs_against_normal(info):  # It is read back sorted by position, and the reference must agree.
+    if is_ismrmrd and runs_against_normal(
+        info.geometry
+    ):  # It is read back sorted by position, and the reference must agree.
         assert info.geometry.positions is not None
         order = order[:, ::-1]
         info = replace(info, geometry=replace(info.geometry, positions=info.geometry.positions[::-1]))
@@ -92,8 +95,3 @@ def _undersample(
     (write_ismrmrd if is_ismrmrd else write_fastmri)(file, UndersampledScan(info, grid, mask, slices()))
     name = "ISMRMRD" if is_ismrmrd else "fastMRI"
     return f"{name}, {info.slice_count} x {grid[0]} coils x {mask.sum()} of {lines} lines"
-
-
-def _runs_against_normal(info: ScanInfo) -> bool:
-    orientation, positions = info.geometry.orientation, info.geometry.positions
-    return bool(orientation and positions and np.cross(*orientation) @ np.subtract(positions[-1], positions[0]) < 0)

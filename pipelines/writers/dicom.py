@@ -7,19 +7,18 @@ import numpy as np
 from pydicom import Dataset, uid
 from pydicom.dataset import FileMetaDataset
 
-from pipelines.errors import InputError
 from pipelines.images.dicom_frames import OUR_MAPPING_LABEL, PLACEHOLDER_NOTE
 from pipelines.images.display import display_window
 from pipelines.images.placement import is_placed
 from pipelines.images.stack import spread
-from pipelines.scan import ScanInfo, as_output
+from pipelines.scan import ScanInfo
 from pipelines.volume import Volume
 from pipelines.writers.dicom_exam import decimal, exam_dataset, valid_value, volume_uid
 
 _STORAGE_CLASSES = {"CT": uid.CTImageStorage, "MR": uid.MRImageStorage, "OT": uid.SecondaryCaptureImageStorage}
 _LARGEST = np.iinfo(np.int16).max
 _ECHO_AXES = ("echo", "contrast")
-_TIME_AXES = ("repetition", "phase")
+_TIME_AXES = ("repetition", "cardiac_phase")
 #: UCUM code and meaning.
 _UNITS = {"1/mm": ("/mm", "per millimetre"), "1/pixel": ("/{pixel}", "per pixel")}
 
@@ -47,10 +46,8 @@ def _intensity_scale(volume: Volume) -> float:
     peak = 0.0
     for index in range(volume.info.slice_count):
         image = volume.read(index)
-        if np.iscomplexobj(image):
-            raise InputError("DICOM output holds no complex images; write HDF5 or NIfTI")
-        if not np.isfinite(image).all():
-            raise ValueError(f"slice {index} is not finite, and would be stored as arbitrary integers")
+        if np.iscomplexobj(image) or not np.isfinite(image).all():
+            raise ValueError(f"slice {index} is complex or not finite, and cannot be stored as integers")
         peak = max(peak, float(np.abs(image).max()))
     if volume.info.units == "HU" or peak == 0 or 1000 <= peak <= _LARGEST:
         return 1.0
@@ -92,7 +89,7 @@ def _describe_pixels(dataset: Dataset, volume: Volume, scale: float) -> None:
     dataset.Rows, dataset.Columns = info.shape[-2:]
     dataset.SamplesPerPixel, dataset.PhotometricInterpretation = 1, "MONOCHROME2"
     dataset.BitsAllocated, dataset.BitsStored, dataset.HighBit, dataset.PixelRepresentation = 16, 16, 15, 1
-    low, high = display_window((as_output(volume.read(index)) for index in spread(info.slice_count, 9)), info.units)
+    low, high = display_window(map(volume.read, spread(info.slice_count, 9)), info.units)
     dataset.WindowCenter = round(scale * (low + high) / 2)
     dataset.WindowWidth = max(2, round(scale * (high - low)))
     dataset.DerivationDescription = (

@@ -17,13 +17,13 @@ from pipelines.images.display import display_window, grey_levels, thinned
 from pipelines.images.stack import spread
 from pipelines.scan import ScanInfo, as_output
 from pipelines.volume import Volume
+from pipelines.writers.facts import brief, geometry_facts
 from pipelines.writers.residual_plot import residual_plot
 
 Entry = dict[str, Any]
 
 _MOST_PICTURES, _MOST_CURVES, _MOST_ROWS, _MOST_REASONS = 3, 24, 64, 3
 _LONGEST_SIDE = 640
-_FAILED = ("failed", "diverged")
 #: Blue below zero, white at zero, red above.
 _DIFFERENCE_PALETTE = np.stack(
     [np.interp(range(256), (0, 127.5, 255), ends) for ends in ((33, 255, 178), (102, 255, 24), (172, 255, 43))], axis=1
@@ -33,8 +33,8 @@ _DIFFERENCE_PALETTE = np.stack(
 def write_report(volume: Volume, report: dict[str, Any], path: Path) -> None:
     """`report` is the content of the JSON report."""
     entries = report["slices"]
-    failed = [entry for entry in entries if entry["status"] in _FAILED]
-    finished = [entry for entry in entries if entry["status"] not in _FAILED]
+    failed = [entry for entry in entries if "error" in entry]
+    finished = [entry for entry in entries if "error" not in entry]
     rows = _selection(entries, failed, _MOST_ROWS)
     plotted = _selection(
         *([entry for entry in some if entry.get("residuals")] for some in (entries, failed)), _MOST_CURVES
@@ -42,8 +42,8 @@ def write_report(volume: Volume, report: dict[str, Any], path: Path) -> None:
     page = _template().render(
         report=report,
         info=volume.info,
+        geometry=geometry_facts(volume.info.geometry),
         failed=failed,
-        failed_statuses=_FAILED,
         statuses=Counter(entry["status"] for entry in entries).most_common(),
         guarantees=_guarantees(entries),
         gallery=_gallery(volume, [entry["index"] for entry in _spread_over(finished, _MOST_PICTURES)]),
@@ -62,20 +62,6 @@ def _template() -> jinja2.Template:
     )
     environment.filters["brief"] = brief
     return environment.get_template("report.html")
-
-
-def brief(value: Any) -> str:
-    """A JSON value as short text for a person."""
-    match value:
-        case bool():
-            return "yes" if value else "no"
-        case float():
-            return f"{value:.4g}"
-        case dict():
-            return ", ".join(f"{name}: {brief(item)}" for name, item in value.items())
-        case list() | tuple():
-            return ", ".join(map(brief, value[:8])) + (f", ... ({len(value)} in all)" if len(value) > 8 else "")
-    return "-" if value is None else str(value)
 
 
 def _spread_over(entries: list[Entry], at_most: int) -> list[Entry]:
