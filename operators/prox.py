@@ -5,6 +5,10 @@ from torch import Tensor
 
 from operators.base import LinearOperator, inner, per_slice
 
+#: `refine` stops when it has cut the residual to this share, or after so many steps.
+_REDUCTION = 0.15
+_STEPS, _FIRST_STEPS = 4, 6
+
 
 class ShiftedNormalSolver:
     """Solves (I + step A^H A) x = b for one b after another, each time starting from the last x.
@@ -16,33 +20,44 @@ class ShiftedNormalSolver:
         self.operator, self.step, self.solution = operator, per_slice(step, start), start
         self.residual_norm = torch.zeros_like(self.step).flatten()
         self._exact = operator.normal_inverse(self.step)
-        self._precondition = operator.preconditioner(self.step) or (lambda residual: residual)
+        self._precondition = operator.preconditioner(self.step)
         self._product: Tensor | None = None  # matrix times solution, kept to save one product a solve
 
-    def solve(self, right_side: Tensor, iterations: int, tolerance: Tensor | float = 0.0) -> Tensor:
-        """Take at most `iterations` steps; a slice stops once its residual norm is within `tolerance`."""
+    def refine(self, right_side: Tensor) -> Tensor:
+        """A few steps, enough inside a fixed-point iteration: the solution becomes exact as b settles."""
+        return self.solve(right_side, _FIRST_STEPS if self._product is None else _STEPS, reduction=_REDUCTION)
+
+    def solve(
+        self, right_side: Tensor, iterations: int, tolerance: Tensor | float = 0.0, reduction: float = 0.0
+    ) -> Tensor:
+        """Take at most `iterations` steps.
+
+        A slice stops once its residual norm is within `tolerance`, or `reduction` times what it was at first.
+        """
         if self._exact is not None:
             return self._exact(right_side)
         solution = self.solution
         residual = right_side - (self._apply(solution) if self._product is None else self._product)
-        limit = per_slice(tolerance, solution).square()
+        size = inner(residual, residual)
+        limit = torch.maximum(per_slice(tolerance, solution).square(), reduction**2 * size)
         direction, previous = None, limit
         for _ in range(iterations):
-            unsolved = inner(residual, residual) > limit
+            unsolved = size > limit
             if not unsolved.any():
                 break
-            smoothed = self._precondition(residual)
-            energy = inner(residual, smoothed)
-            direction = smoothed if direction is None else smoothed + _ratio(energy, previous) * direction
+            smoothed = residual if self._precondition is None else self._precondition(residual)
+            energy = size if self._precondition is None else inner(residual, smoothed)
+            direction = smoothed if direction is None else smoothed.addcmul(_ratio(energy, previous), direction)
             product = self._apply(direction)
             length = _ratio(energy, inner(direction, product)) * unsolved
-            solution, residual, previous = solution + length * direction, residual - length * product, energy
+            solution, residual = solution.addcmul(length, direction), residual.addcmul(-length, product)
+            size, previous = inner(residual, residual), energy
         self.solution, self._product = solution, right_side - residual
-        self.residual_norm = inner(residual, residual).sqrt().flatten()
+        self.residual_norm = size.sqrt().flatten()
         return solution
 
     def _apply(self, image: Tensor) -> Tensor:
-        return image + self.step * self.operator.normal(image)
+        return image.addcmul(self.step, self.operator.normal(image))
 
 
 def _ratio(numerator: Tensor, denominator: Tensor) -> Tensor:

@@ -1,6 +1,6 @@
 """Scan geometry as a value, in ASTRA's convention: row 0 is +y and columns run along +x."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +19,15 @@ class Geometry:
     axis_offset: float = 0.0
     source_to_origin: float | None = None
     source_to_detector: float | None = None
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Geometry) and self._key() == other._key()
+
+    def __hash__(self) -> int:
+        return hash(self._key())
+
+    def _key(self) -> tuple[bytes, ...]:
+        return tuple(np.asarray(getattr(self, field.name), np.float64).tobytes() for field in fields(self))
 
     @property
     def is_fan(self) -> bool:

@@ -3,7 +3,7 @@
 import warnings
 from abc import abstractmethod
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,7 @@ _GPU_MATRIX_BYTES = 4 << 30
 _SAMPLES_PER_CHUNK = 1 << 22
 
 
+@lru_cache(maxsize=2)  # every group of a scan asks for the same one
 def make_projector(
     geometry: Geometry, device: torch.device | str = "cpu", memory_budget: int | None = None
 ) -> "Projector":

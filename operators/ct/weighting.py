@@ -10,7 +10,7 @@ from operators.ct.coverage import view_arcs
 from operators.ct.geometry import Geometry
 
 _PADDING = 32
-KNEE = 1.0
+_OVERLAP_WEIGHT = 1.4  # neighbouring views begin to overlap before their spokes touch
 
 
 def spectral_density(geometry: Geometry, frequency: np.ndarray) -> np.ndarray:
@@ -21,7 +21,7 @@ def spectral_density(geometry: Geometry, frequency: np.ndarray) -> np.ndarray:
     views_per_radian = geometry.views / view_arcs(np.asarray(geometry.angles, np.float64), np.pi).sum()
     width = min(geometry.bins * geometry.ray_spacing, max(geometry.image_shape) * geometry.pixel_size)
     overlapping = views_per_radian * geometry.ray_spacing / (np.abs(frequency) + geometry.ray_spacing / width / 2)
-    return np.hypot(overlapping / KNEE, width) * geometry.pixel_size**2 / geometry.ray_spacing
+    return np.hypot(_OVERLAP_WEIGHT * overlapping, width) * geometry.pixel_size**2 / geometry.ray_spacing
 
 
 class RampWeighting(LinearOperator):

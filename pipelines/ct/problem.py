@@ -19,9 +19,8 @@ from pipelines.scan import SliceGroup
 from recon.problem import PhotonCounts, Problem
 
 _COARSE_SIZE = 96
-#: No ray outweighs a typical ray through the object by more than about this factor.
-WEIGHT_LIMIT = 4.0
-MODEL_ERROR = 0.001
+# No ray outweighs a typical ray through the object by more than about this factor.
+_WEIGHT_LIMIT = 2.0
 
 
 @dataclass(frozen=True)
@@ -45,13 +44,17 @@ def calibrate(sample: Sinograms, geometry: Geometry) -> CtCalibration:
 
 
 def build_group(
-    sinograms: Sinograms, geometry: Geometry, calibration: CtCalibration, device: torch.device
+    sinograms: Sinograms,
+    geometry: Geometry,
+    calibration: CtCalibration,
+    device: torch.device,
+    projector: LinearOperator | None = None,
 ) -> SliceGroup:
     """Images come out as attenuation per length unit, and zero outside the field of view."""
     scale = calibration.scale
     measured = torch.tensor(sinograms.line_integrals, device=device)
     inside = torch.from_numpy(field_of_view(geometry)).to(measured)
-    projector = make_projector(geometry, device) @ Diagonal(inside)
+    projector = (projector or make_projector(geometry, device)) @ Diagonal(inside)
     root_weights, ray_noise = _weigh_rays(sinograms, calibration.noise)
     weighting = RampWeighting(geometry, torch.from_numpy(root_weights).to(measured))
     direct = filtered_backprojection(measured, geometry, hann=True)
@@ -60,7 +63,7 @@ def build_group(
         operator=weighting @ projector,
         data=weighting(measured / scale),
         start=direct / scale,
-        noise=torch.from_numpy(np.hypot(noise, MODEL_ERROR)).to(measured),
+        noise=torch.from_numpy(noise).to(measured),
         coverage=_coverage(geometry),
         photons=_photon_counts(sinograms, calibration, measured, projector),
     )
@@ -77,7 +80,7 @@ def _weigh_rays(sinograms: Sinograms, noise: NoiseModel) -> tuple[NDArray[np.flo
     # Rays count by how much of the object they cross; the geometric mean ignores a few starved ones.
     mass = np.abs(sinograms.line_integrals) + 1e-20
     typical = np.exp((mass * np.log(variance)).sum((1, 2), float) / mass.sum((1, 2), float))
-    weights = (1 + 1 / WEIGHT_LIMIT) / (variance / typical[:, None, None].astype(np.float32) + 1 / WEIGHT_LIMIT)
+    weights = (1 + 1 / _WEIGHT_LIMIT) / (variance / typical[:, None, None].astype(np.float32) + 1 / _WEIGHT_LIMIT)
     return np.sqrt(weights if sinograms.valid is None else weights * sinograms.valid), np.sqrt(typical)
 
 

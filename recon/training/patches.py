@@ -1,6 +1,7 @@
 """Random training patches from the user's images and from synthetic ones."""
 
 from collections.abc import Sequence
+from copy import copy
 
 import numpy as np
 import torch
@@ -14,8 +15,8 @@ from recon.training.synthetic import dead_leaves
 class PatchSource:
     """Cuts flipped, rescaled patches out of volumes (slice, row, column) whose values are about 0 to 1."""
 
-    def __init__(self, volumes: Sequence[NDArray[np.float32]]) -> None:
-        self.volumes = [torch.from_numpy(volume) for volume in volumes]
+    def __init__(self, volumes: Sequence[NDArray[np.float32]], labels: Sequence[str] = ()) -> None:
+        self.volumes, self.labels = [torch.from_numpy(volume) for volume in volumes], labels
         # The root keeps one large volume from crowding out the small ones.
         shares = np.sqrt([volume.size for volume in volumes])
         self.shares = shares / shares.sum()
@@ -24,6 +25,14 @@ class PatchSource:
     def synthetic(cls, count: int, size: int = 192, seed: int = 0) -> "PatchSource":
         rng = np.random.default_rng(seed)
         return cls([np.stack([dead_leaves(size, rng) for _ in range(count)])])
+
+    def favouring(self, label: str) -> "PatchSource":
+        """The same volumes, drawn by their size, and those with this label eight times as often."""
+        favoured = copy(self)
+        shares = np.array([volume.numel() for volume in self.volumes], float)
+        shares[[index for index, own in enumerate(self.labels) if own == label]] *= 8
+        favoured.shares = shares / shares.sum()
+        return favoured
 
     def draw(self, size: int, rng: np.random.Generator, largest_zoom: float = 2.0) -> Tensor:
         """One (size, size) patch. Empty patches are mostly drawn again."""
@@ -35,10 +44,21 @@ class PatchSource:
             patch = volume[index, top : top + side, left : left + side]
             if patch.mean() > 0.1:
                 break
-        if side != size:
-            patch = functional.interpolate(patch[None, None], size, mode="bicubic", antialias=True)[0, 0]
-        patch = patch.rot90(int(rng.integers(4)))
-        return (patch.flip(0) if rng.random() < 0.5 else patch).contiguous()
+        return _resized_and_turned(patch, size, rng)
+
+    def draw_whole(self, size: int, rng: np.random.Generator) -> Tensor:
+        """Most or all of one slice, resized to (size, size)."""
+        volume = self.volumes[rng.choice(len(self.volumes), p=self.shares)]
+        image = volume[rng.integers(len(volume))]
+        top, bottom, left, right = (int(rng.uniform(0, 0.12) * n) for n in np.repeat(image.shape, 2))
+        return _resized_and_turned(image[top : len(image) - bottom, left : image.shape[1] - right], size, rng)
+
+
+def _resized_and_turned(patch: Tensor, size: int, rng: np.random.Generator) -> Tensor:
+    if patch.shape != (size, size):
+        patch = functional.interpolate(patch[None, None], size, mode="bicubic", antialias=True)[0, 0]
+    patch = patch.rot90(int(rng.integers(4)))
+    return (patch.flip(0) if rng.random() < 0.5 else patch).contiguous()
 
 
 def normal(shape: Sequence[int], rng: np.random.Generator, complex_valued: bool = False) -> Tensor:
