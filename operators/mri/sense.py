@@ -1,0 +1,70 @@
+"""Multi-coil Cartesian MRI."""
+
+import torch
+from torch import Tensor
+
+from operators.base import LinearOperator, Map
+from operators.mri.fourier import root_sum_of_squares, to_image, to_kspace
+
+
+class Sense(LinearOperator):
+    """Images (batch, rows, columns) to centred k-space (batch, coil, rows, width), as SigPy's `Sense`.
+
+    `maps` is (batch, coil, rows, columns). `mask` is real, broadcasts against (batch, 1, rows, width)
+    and may hold the roots of weights. An image wider than the mask overhangs the field of view
+    equally on both sides, and those columns fold over as they do in the scanner.
+    """
+
+    def __init__(self, maps: Tensor, mask: Tensor) -> None:
+        self.maps, self.mask = maps.contiguous(), mask
+        self.margin = (maps.shape[-1] - mask.shape[-1]) // 2
+        self._conjugate_maps = self.maps.conj().resolve_conj()
+        # A mask of whole lines commutes with the readout's transform, and any mask with the shifts.
+        self._dims = (-1,) if mask.ndim == 1 or mask.shape[-2] == 1 else (-2, -1)
+        self._filter = torch.fft.ifftshift(mask.square(), self._dims).to(maps.dtype)
+
+    def forward(self, image: Tensor) -> Tensor:
+        return self.mask * to_kspace(self.coil_images(image))
+
+    def adjoint(self, data: Tensor) -> Tensor:
+        return self._combine(to_image(self.mask * data))
+
+    def normal(self, image: Tensor) -> Tensor:
+        spectrum = torch.fft.fftn(self.coil_images(image), dim=self._dims).mul_(self._filter)
+        return self._combine(torch.fft.ifftn(spectrum, dim=self._dims))
+
+    def normal_inverse(self, step: Tensor) -> Map | None:
+        if self.maps.shape[1] > 1 or self.margin or not torch.allclose(self.maps.abs(), step.new_ones(())):
+            return None
+        phase, gain = self.maps[:, 0], (1 / (1 + step[:, None] * self._filter))[:, 0]
+        return lambda image: (
+            phase.conj() * torch.fft.ifftn(gain * torch.fft.fftn(phase * image, dim=self._dims), dim=self._dims)
+        )
+
+    def norm_bound(self) -> float:
+        gain = root_sum_of_squares(self.maps).square()
+        if self.margin:
+            # Gershgorin's bound for the two pixels that fold onto one.
+            overlap = (self._conjugate_maps[..., : 2 * self.margin] * self.maps[..., -2 * self.margin :]).sum(1).abs()
+            gain[..., : 2 * self.margin] += overlap
+            gain[..., -2 * self.margin :] += overlap
+        return float(self.mask.abs().max() * gain.max().sqrt())
+
+    def coil_images(self, image: Tensor) -> Tensor:
+        """What each coil would show if fully sampled: (batch, coil, rows, width)."""
+        maps, image, margin = self.maps, image[:, None], self.margin
+        if not margin:
+            return maps * image
+        folded = maps[..., margin:-margin] * image[..., margin:-margin]
+        folded[..., :margin] += maps[..., -margin:] * image[..., -margin:]
+        folded[..., -margin:] += maps[..., :margin] * image[..., :margin]
+        return folded
+
+    def _combine(self, coil_images: Tensor) -> Tensor:
+        """The adjoint of `coil_images`. It overwrites its argument."""
+        maps, margin = self._conjugate_maps, self.margin
+        if not margin:
+            return coil_images.mul_(maps).sum(1)
+        left = (maps[..., :margin] * coil_images[..., -margin:]).sum(1)
+        right = (maps[..., -margin:] * coil_images[..., :margin]).sum(1)
+        return torch.cat([left, coil_images.mul_(maps[..., margin:-margin]).sum(1), right], -1)

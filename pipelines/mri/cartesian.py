@@ -1,0 +1,183 @@
+"""From Cartesian k-space to a problem for the solver, and back to an image."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional
+
+from operators.mri.coils import mix_coils
+from operators.mri.fourier import crop_centre, root_sum_of_squares, to_image, to_kspace
+from operators.mri.sense import Sense
+from pipelines.errors import InputError
+from pipelines.mri.coils import MriCalibration, VirtualCoils
+from pipelines.mri.data import CartesianSlice
+from pipelines.mri.maps import slice_maps
+from pipelines.scan import SliceGroup
+from recon.problem import Problem
+
+_CENTRE_SAMPLES, _CENTRE_LINES = 48, 32
+_FEWEST_CENTRE_LINES = 4
+_RESIDUAL_WINDOW = 15
+
+
+def calibrate(sample: Sequence[CartesianSlice], crop: tuple[int, int]) -> MriCalibration:
+    return MriCalibration.from_images([crop_centre(to_image(torch.tensor(item.kspace)), crop) for item in sample])
+
+
+def build_group(
+    slices: Sequence[CartesianSlice], crop: tuple[int, int], calibration: MriCalibration, device: torch.device
+) -> SliceGroup:
+    """Images come out complex, cut to `crop`, with the root sum of squares over the coils as their magnitude."""
+    layout = _Layout.of(slices, crop)
+    prepared = [_Slice(item, layout, calibration, device) for item in slices]
+    coils, columns = np.max([item.maps.shape for item in prepared], 0)[::2]
+
+    def padded(planes: Tensor, width: int) -> Tensor:
+        margin = (width - planes.shape[-1]) // 2
+        return functional.pad(planes, (margin, margin, 0, 0, 0, coils - len(planes)))
+
+    def finish(index: int, image: Tensor) -> NDArray[np.complex64]:
+        return prepared[index].finish(crop_centre(image, prepared[index].maps.shape[1:]))
+
+    masks = torch.stack([item.mask for item in prepared])[:, None]
+    operator = Sense(torch.stack([padded(item.maps, columns) for item in prepared]), masks)
+    data = masks * torch.stack([padded(mix_coils(i.coils.mix, i.kspace), masks.shape[-1]) for i in prepared])
+    noise = torch.tensor([item.coils.noise for item in prepared], device=device)
+    problem = Problem(operator, data, operator.adjoint(data), noise, min(item.coverage for item in prepared))
+    notes = [
+        {"virtual_coils": len(item.maps), "fold_over_columns": (item.maps.shape[-1] - masks.shape[-1]) // 2}
+        for item in prepared
+    ]
+    return SliceGroup(problem, np.stack([item.output(item.kspace) for item in prepared]), finish, notes)
+
+
+@dataclass(frozen=True)
+class _Layout:
+    """Slices are solved with the phase axis last."""
+
+    crop: tuple[int, int]
+    transposed: bool
+    #: Whether every line is measured whole, so that the readout's oversampling can be cut off first.
+    whole_lines: bool
+
+    @classmethod
+    def of(cls, slices: Sequence[CartesianSlice], crop: tuple[int, int]) -> "_Layout":
+        counts = np.stack([np.broadcast_to(item.counts, item.kspace.shape[1:]) for item in slices])
+        # The mask changes from line to line, and along a line at most once or twice.
+        down, across = (np.count_nonzero(np.diff(counts, axis=axis)) for axis in (1, 2))
+        spare_rows, spare_columns = np.subtract(counts.shape[1:], crop)
+        transposed = down > across if down or across else spare_columns > spare_rows
+        return cls(crop, bool(transposed), not (down and across))
+
+    def turn(self, planes: Tensor) -> Tensor:
+        return planes.mT if self.transposed else planes
+
+
+class _Slice:
+    """One slice's scaled k-space, mask, virtual coils and maps."""
+
+    def __init__(self, item: CartesianSlice, layout: _Layout, calibration: MriCalibration, device: torch.device):
+        self.layout, self.calibration = layout, calibration
+
+        def load(array: NDArray) -> Tensor:
+            return layout.turn(torch.tensor(array, device=device))
+
+        kspace = load(item.kspace / np.float32(calibration.scale))
+        counts = load(np.broadcast_to(item.counts, item.kspace.shape[1:])).float()
+        full_rows, width = counts.shape
+        rows = layout.crop[layout.transposed] if layout.whole_lines else full_rows
+        averages = float(counts[counts > 0].median()) if counts.any() else 1.0
+        mask = (counts / averages).sqrt()
+
+        source = kspace if item.calibration is None else load(item.calibration / np.float32(calibration.scale))
+        measured = counts > 0 if item.calibration is None else (source != 0).any(0)
+        centre = _centre_block(source, measured, (round(_CENTRE_SAMPLES * full_rows / rows), _CENTRE_LINES))
+        covariance = None
+        if item.noise_covariance is not None:
+            scaled = item.noise_covariance.astype(complex) / (averages * calibration.scale**2)
+            covariance = torch.tensor(scaled, dtype=kspace.dtype, device=device)
+        self.coils = VirtualCoils.estimate(centre, _outer_samples(kspace, mask), covariance)
+
+        self.given = None if item.sensitivities is None else crop_centre(load(item.sensitivities), (rows, width))
+        if self.given is None and len(kspace) > 1 and min(centre.shape[1:]) < _FEWEST_CENTRE_LINES and kspace.any():
+            raise InputError(
+                f"coil maps need at least {_FEWEST_CENTRE_LINES} adjacent lines at the centre of k-space, and the scan "
+                f"has {min(centre.shape[1:])}; give calibration lines or sensitivities"
+            )
+        given = None if self.given is None else mix_coils(self.coils.mix, self.given)
+        self.maps = slice_maps(
+            mix_coils(self.coils.mix, centre), (rows, width), self.coils.noise, rows / full_rows, given
+        )
+        self.mask = mask[:1] if layout.whole_lines else mask
+        self.kspace = _without_oversampling(kspace, self.mask[0] > 0, rows) if rows < full_rows else kspace
+        self.band = _band(self.mask.any(1))[:, None] & _band(self.mask.any(0))
+        self.coverage = float((self.mask > 0).sum() / self.band.sum())
+
+    def finish(self, image: Tensor) -> NDArray[np.complex64]:
+        """The solution's k-space, with what it leaves unexplained put back wherever that stands above the noise.
+
+        So no error of the maps or of the prior can remove something that the scanner saw.
+        """
+        coil_images = Sense(self.maps[None], self.mask).coil_images(image[None])[0]
+        predicted = mix_coils(self.coils.unmix, to_kspace(coil_images)) * self.band
+        measured = (self.mask > 0).expand(predicted.shape[1:]).float()
+        residual = (self.kspace - predicted) * measured
+        power = _local_sum((root_sum_of_squares(residual) * self.mask).square()).clamp_min(1e-30)
+        noise_power = 2 * self.coils.coil_noise**2 * len(residual) * _local_sum(measured)
+        return self.output(predicted + (1 - noise_power / power).clamp(BACK * (1 - self.coverage), 1) * residual)
+
+    def output(self, kspace: Tensor) -> NDArray[np.complex64]:
+        image = self.calibration.combine(to_image(kspace), self.given)
+        return crop_centre(self.layout.turn(image), self.layout.crop).cpu().numpy()
+
+
+BACK = 1.0
+
+
+def _centre_block(kspace: Tensor, measured: Tensor, largest: tuple[int, int]) -> Tensor:
+    """The largest fully measured block about the centre of k-space."""
+
+    def block(shape: Sequence[int]) -> tuple[slice, ...]:
+        starts = (whole // 2 - part // 2 for whole, part in zip(measured.shape, shape, strict=True))
+        return tuple(slice(start, start + part) for start, part in zip(starts, shape, strict=True))
+
+    on_host, limits, shape = measured.cpu().numpy(), np.minimum(largest, measured.shape), np.array([1, 1])
+    for growth in np.tile(np.eye(2, dtype=int), (limits.max(), 1)):
+        if (shape + growth <= limits).all() and on_host[block(shape + growth)].all():
+            shape += growth
+    return kspace[(slice(None), *block(shape.tolist()))]
+
+
+def _outer_samples(kspace: Tensor, mask: Tensor) -> Tensor:
+    """The measured samples (coil, n) farthest from the centre, which are mostly noise."""
+    rows, columns = mask.nonzero().T
+    distance = (rows / mask.shape[0] - 0.5) ** 2 + (columns / mask.shape[1] - 0.5) ** 2
+    outer = distance.topk(min(len(distance), max(len(distance) // 16, 4 * len(kspace)))).indices
+    return kspace[:, rows[outer], columns[outer]] * mask[rows[outer], columns[outer]]
+
+
+def _without_oversampling(kspace: Tensor, lines: Tensor, rows: int) -> Tensor:
+    profiles = to_image(kspace[..., lines], (-2,)) if lines.any() else None
+    cropped = kspace.new_zeros(len(kspace), rows, len(lines))
+    if profiles is not None:
+        cropped[..., lines] = to_kspace(crop_centre(profiles, (rows, profiles.shape[-1])), (-2,))
+    return cropped
+
+
+def _band(measured: Tensor) -> Tensor:
+    """Along one axis: out to the farthest measured frequency, on both sides. Zero padding beyond it stays zero."""
+    indices = measured.nonzero().flatten()
+    if len(indices) < 2:
+        return torch.ones_like(measured)
+    distance = (torch.arange(len(measured), device=measured.device) - (len(measured) - 1) / 2).abs()
+    return distance < distance[indices].max() + indices.diff().max()
+
+
+def _local_sum(plane: Tensor) -> Tensor:
+    half = _RESIDUAL_WINDOW // 2
+    padded = functional.pad(plane, (half,) * 4)
+    return padded.unfold(0, _RESIDUAL_WINDOW, 1).sum(-1).unfold(1, _RESIDUAL_WINDOW, 1).sum(-1)

@@ -1,0 +1,67 @@
+"""From a scanner's coils to the few clean virtual ones that are solved on, and back to one image."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from operators.mri.coils import compression_matrix, mix_coils, whitening_matrix
+from operators.mri.fourier import root_sum_of_squares
+
+
+@dataclass(frozen=True)
+class MriCalibration:
+    """What all slices of a scan share."""
+
+    #: The magnitude that becomes 1.
+    scale: float
+    #: The coil combination whose phase the complex output has, the same for every slice and echo.
+    phase_reference: NDArray[np.complex64]
+
+    @classmethod
+    def from_images(cls, coil_images: Sequence[Tensor]) -> "MriCalibration":
+        """From the direct reconstructions (coil, rows, columns) of a few slices."""
+        pixels = torch.cat([image.flatten(1)[:, :: 1 + image[0].numel() // 30_000] for image in coil_images], 1)
+        peak = float(torch.view_as_real(pixels).abs().max()) or 1.0
+        pixels = pixels / peak  # squares of raw values can leave float32's range
+        magnitude = root_sum_of_squares(pixels, 0).cpu().numpy()
+        bright = float(np.percentile(magnitude[magnitude >= 0.05 * magnitude.max()], 98))
+        return cls(bright * peak or 1.0, compression_matrix(pixels)[0].resolve_conj().cpu().numpy())
+
+    def combine(self, coil_images: Tensor, given_maps: Tensor | None = None) -> Tensor:
+        """Scaled coil images to one complex image in the data's units, with the root sum of squares as magnitude."""
+        if given_maps is None:
+            combined = mix_coils(torch.tensor(self.phase_reference[None], device=coil_images.device), coil_images)[0]
+        else:
+            combined = (given_maps.conj() * coil_images).sum(0)
+        return torch.polar(root_sum_of_squares(coil_images) * self.scale, combined.angle())
+
+
+@dataclass(frozen=True)
+class VirtualCoils:
+    """Whitening and compression. Apply `mix` and `unmix` with `mix_coils`."""
+
+    mix: Tensor
+    unmix: Tensor
+    #: The standard deviation of each real part of a sample's noise, in a virtual coil and in a real one.
+    noise: float
+    coil_noise: float
+
+    @classmethod
+    def estimate(cls, centre: Tensor, outer: Tensor, covariance: Tensor | None) -> "VirtualCoils":
+        """From samples (coil, ...) of the centre of k-space, and the noise covariance or else the outer samples."""
+        if covariance is None or not covariance.any():
+            whiten = torch.eye(len(centre), dtype=centre.dtype, device=centre.device)
+            # Out there the object fills only the strongest few coil combinations.
+            powers = torch.linalg.eigvalsh(outer @ outer.mH / max(1, outer.shape[1]))
+            noise = coil_noise = float(powers[powers >= 1e-6 * powers[-1]].median().clamp_min(0) / 2) ** 0.5
+        else:
+            whiten = whitening_matrix(covariance)
+            gain = float(centre.norm() / mix_coils(whiten, centre).norm()) if centre.any() else 1.0
+            whiten, noise = gain * whiten, gain / 2**0.5
+            coil_noise = float(covariance.diagonal().real.mean() / 2) ** 0.5
+        compress = compression_matrix(mix_coils(whiten, centre))
+        return cls(compress @ whiten, torch.linalg.pinv(whiten) @ compress.mH, noise, coil_noise)
