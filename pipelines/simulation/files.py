@@ -106,10 +106,10 @@ def _check_options(source: Scan | ImageStack, modality: str, simulation: Simulat
     """Refuse an option that would have no effect."""
     is_raw = isinstance(source, Scan)
     useful = CT_FIELDS if modality == "ct" else RAW_MRI_FIELDS if is_raw else MRI_FIELDS
-    idle = simulation.given() - useful - {"modality", "seed"}
+    idle = simulation.model_fields_set - useful - {"modality", "seed"}
     if not is_raw:
         raw_only = {*CtSettings.model_fields, *MriSettings.model_fields}
-        idle |= set(settings.model_dump(include=raw_only, exclude_defaults=True))
+        idle |= settings.model_fields_set & raw_only
         idle -= {"pixel_size_mm"} if modality == "ct" else set()
     if idle:
         origin = "a raw scan" if is_raw else "images"

@@ -33,10 +33,6 @@ class Simulation(SettingsGroup):
     )
     seed: int = Field(0, ge=0, description="of the noise, the phase and random masks")
 
-    def given(self) -> set[str]:
-        """The fields that the caller set to something other than their default."""
-        return set(self.model_dump(exclude_defaults=True))
-
 
 CT_FIELDS = {"views", "photons"}
 RAW_MRI_FIELDS = {"acceleration", "centre_lines", "mask"}

@@ -2,7 +2,8 @@
 
 import base64
 import io
-from collections import Counter
+import re
+from collections import Counter, defaultdict
 from functools import cache
 from math import ceil
 from pathlib import Path
@@ -24,6 +25,7 @@ Entry = dict[str, Any]
 
 _MOST_PICTURES, _MOST_CURVES, _MOST_ROWS, _MOST_REASONS = 3, 24, 64, 3
 _LONGEST_SIDE = 640
+_FIGURE = re.compile(r"\d[\d.e+-]*")
 #: Blue below zero, white at zero, red above.
 _DIFFERENCE_PALETTE = np.stack(
     [np.interp(range(256), (0, 127.5, 255), ends) for ends in ((33, 255, 178), (102, 255, 24), (172, 255, 43))], axis=1
@@ -78,11 +80,16 @@ def _selection(entries: list[Entry], failed: list[Entry], at_most: int) -> list[
 
 
 def _guarantees(entries: list[Entry]) -> list[dict[str, Any]]:
-    """For each level that occurs: how many slices have it, and their commonest reasons."""
+    """For each level that occurs: how many slices have it, and an example of each of the commonest reasons."""
     summary = []
     for level in ("proved", "measured", "none"):
-        if reasons := Counter(entry.get("guarantee_reason") for entry in entries if entry["guarantee"] == level):
-            summary.append({"level": level, "count": reasons.total(), "reasons": reasons.most_common(_MOST_REASONS)})
+        reasons = [entry["guarantee_reason"] for entry in entries if entry["guarantee"] == level]
+        alike = defaultdict(list)
+        for reason in reasons:
+            alike[_FIGURE.sub("", reason)].append(reason)
+        commonest = sorted(alike.values(), key=len, reverse=True)[:_MOST_REASONS]
+        if reasons:
+            summary.append({"level": level, "count": len(reasons), "reasons": [(r[0], len(r)) for r in commonest]})
     return summary
 
 

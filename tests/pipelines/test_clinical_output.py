@@ -3,12 +3,14 @@ import re
 import shutil
 import subprocess
 
+import ismrmrd
 import nibabel
 import numpy as np
 import pydicom
 import pytest
 from scipy.spatial.transform import Rotation
 
+from pipelines.cli import main
 from pipelines.errors import InputError
 from pipelines.images import read_images
 from pipelines.scan import VolumeGeometry
@@ -46,6 +48,19 @@ def written(volume, folder):
     return [pydicom.dcmread(file) for file in sorted(folder.glob("*.dcm"))]
 
 
+def brightest_in_dicom(series):
+    """The LPS position of the brightest pixel, by the standard's formula."""
+    marked = max(series, key=lambda dataset: dataset.pixel_array.max())
+    row, column = np.unravel_index(marked.pixel_array.argmax(), marked.pixel_array.shape)
+    steps = np.reshape(marked.ImageOrientationPatient, (2, 3)) * np.array(marked.PixelSpacing)[::-1, None]
+    return np.array(marked.ImagePositionPatient) + np.array([column, row]) @ steps
+
+
+def brightest_in_nifti(image, affine):
+    voxel = np.unravel_index(image.get_fdata().argmax(), image.shape)
+    return nibabel.affines.apply_affine(affine, voxel) * [-1, -1, 1]
+
+
 VOLUMES = {
     "ct": lambda: volume_of(HEADS, geometry=oblique()[0], tags=PATIENT | {"KVP": "120", "PatientPosition": "HFS"}),
     "ct, anonymous": lambda: volume_of(HEADS, geometry=oblique()[0], tags=PATIENT, anonymize=True),
@@ -78,18 +93,13 @@ def test_a_marker_has_one_world_position_in_dicom_and_nifti(tmp_path, seed, tilt
     volume = volume_of(images, geometry=geometry)
     truth = to_patient @ [11, 3, 2, 1]
 
-    marked = max(written(volume, tmp_path / "series"), key=lambda dataset: dataset.pixel_array.max())
-    row, column = np.argwhere(marked.pixel_array)[0]
-    steps = np.reshape(marked.ImageOrientationPatient, (2, 3)) * np.array(marked.PixelSpacing)[::-1, None]
-    np.testing.assert_allclose(marked.ImagePositionPatient + np.array([column, row]) @ steps, truth, atol=1e-5)
-
+    np.testing.assert_allclose(brightest_in_dicom(written(volume, tmp_path / "series")), truth, atol=1e-5)
     nifti.write(volume, tmp_path / "volume.nii.gz")
     image = nibabel.load(tmp_path / "volume.nii.gz")
-    voxel = [*np.argwhere(image.get_fdata())[0], 1]
     forms = [affine for affine, code in (image.get_sform(True), image.get_qform(True)) if code]
     assert len(forms) == (1 if tilt else 2)
     for affine in forms:
-        np.testing.assert_allclose((affine @ voxel)[:3] * [-1, -1, 1], truth, atol=1e-3)
+        np.testing.assert_allclose(brightest_in_nifti(image, affine), truth, atol=1e-3)
 
 
 def test_decimal_strings_fit_in_the_written_bytes(tmp_path):
@@ -163,3 +173,43 @@ def test_nifti_refuses_uneven_slices():
     geometry = VolumeGeometry((1, 1), orientation=((1, 0, 0), (0, 1, 0)), positions=positions)
     with pytest.raises(InputError, match="unevenly spaced"):
         nifti.check(volume_of(HEADS, geometry=geometry).info)
+
+
+def write_oblique_scan(path, marker):
+    """ISMRMRD from its own library: oblique, interleaved slices with unequal pixel sides, and one bright point."""
+    read, phase, normal = Rotation.random(random_state=5).as_matrix().T
+    size = "<matrixSize><x>20</x><y>15</y><z>1</z></matrixSize>"
+    space = f"{size}<fieldOfView_mm><x>30</x><y>37.5</y><z>4</z></fieldOfView_mm>"
+    limits = "<kspace_encoding_step_1><maximum>14</maximum><center>7</center></kspace_encoding_step_1>"
+    subject = "<patientName>Müller^Zoë</patientName><patientID>MRN-7741</patientID>"
+    with ismrmrd.Dataset(path) as dataset:
+        dataset.write_xml_header(
+            f'<ismrmrdHeader xmlns="http://www.ismrm.org/ISMRMRD"><subjectInformation>{subject}</subjectInformation>'
+            f"<encoding><encodedSpace>{space}</encodedSpace><reconSpace>{space}</reconSpace><encodingLimits>{limits}"
+            "</encodingLimits><trajectory>cartesian</trajectory></encoding></ismrmrdHeader>".encode()
+        )
+        for counter, level in enumerate([0, 2, 1, 3]):
+            # The marker lies 6 mm along the readout and -7.5 mm along the phase from the centre of level 2.
+            centre = marker - 6 * read + 7.5 * phase + 5 * (level - 2) * normal
+            for line in range(15):
+                cycles = (np.arange(20) - 10) * 6 / 30 + (line - 7) * -7.5 / 37.5
+                samples = np.exp(-2j * np.pi * cycles) * (1 if level == 2 else 0.01)
+                readout = ismrmrd.Acquisition.from_array(samples[None].astype(np.complex64), center_sample=10)
+                readout.idx.slice, readout.idx.kspace_encode_step_1 = counter, line
+                readout.position[:], readout.slice_dir[:] = centre, normal
+                readout.read_dir[:], readout.phase_dir[:] = read, phase
+                dataset.append_acquisition(readout)
+
+
+def test_a_raw_scans_marker_lands_where_it_was_and_only_dicom_names_the_patient(tmp_path):
+    marker, scan, out = np.array([12.0, -40.0, 77.0]), tmp_path / "MRN-7741.h5", tmp_path / "out"
+    write_oblique_scan(scan, marker)
+    for name, options in {"series": ["--format", "dicom"], "volume.nii": [], "result.h5": []}.items():
+        assert main(["run", str(scan), "-o", str(out / name), "--algorithm", "direct", *options]) == 0
+    series = [pydicom.dcmread(file) for file in (out / "series").glob("*.dcm")]
+    np.testing.assert_allclose(brightest_in_dicom(series), marker, atol=1e-3)
+    image = nibabel.load(out / "volume.nii")
+    np.testing.assert_allclose(brightest_in_nifti(image, image.affine), marker, atol=1e-3)
+    assert (series[0].PatientName, series[0].PatientID) == ("Müller^Zoë", "MRN-7741")
+    elsewhere = b"".join(file.read_bytes() for file in out.iterdir() if file.is_file())
+    assert not [secret for secret in SECRETS if secret in elsewhere]
