@@ -76,13 +76,13 @@ def find_fixed_point(
     max_iterations: int,
     tolerance: float,
     *,
-    warm_up: int = 0,
+    settles_at: Sequence[int] = (),
     solved: Sequence[int] = (),
 ) -> list[Trace]:
     """Iterate until each slice's |T(x) - x| / |x| is below `tolerance`, or it diverges and is left without an image.
 
-    No slice converges in the first `warm_up` iterations, while the map still changes. The slices
-    `solved` are known to start at their answer.
+    `settles_at` gives, for each slice, the number of iterations during which its map still changes and so it
+    cannot converge. The slices `solved` are known to start at their answer.
     """
     traces = [Trace() for _ in start]
     for index in solved:
@@ -96,7 +96,8 @@ def find_fixed_point(
         changes, sizes = torch.stack([update.change, update.size]).tolist()
         for index in running:
             trace = traces[index]
-            trace.record(changes[index], sizes[index], tolerance, settled=iteration >= warm_up)
+            settled = not settles_at or iteration >= settles_at[index]
+            trace.record(changes[index], sizes[index], tolerance, settled)
             if trace.status == "converged" or (trace.status != "diverged" and iteration + 1 == max_iterations):
                 trace.image = update.image[index].clone()
         running = [index for index in running if traces[index].status == "max_iterations"]

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from operators.base import estimate_norm
-from recon import tuning
 from recon.algorithms.anderson import Anderson
 from recon.algorithms.base import Algorithm
 from recon.algorithms.descent import GradientDescent, RedGradientDescent, RedProximalGradient
@@ -23,6 +22,7 @@ from recon.prior import Prior
 from recon.problem import Problem
 from recon.result import SliceResult
 from recon.strength import Strength
+from recon.tuning import NOISE_FLOOR, Tuning
 
 ALGORITHMS: dict[str, type[Algorithm]] = {
     "drs": DouglasRachford,
@@ -49,32 +49,34 @@ def solve(
 ) -> list[SliceResult]:
     """One result for each slice. Settings left at None are chosen for the algorithm and the denoiser.
 
-    `strength` is a factor on the automatic sigma, or a `Strength` to use instead. An algorithm that needs a shorter
-    step takes it, with a sigma that keeps the prior's weight. Raises `CombinationError` before any work.
+    `strength` is a factor on the automatic sigma, or a `Strength` to use instead. Where proximal gradient needs a
+    shorter step it takes one, with a sigma that keeps the prior's weight. Raises `CombinationError` before any work.
     """
     check_combination(
         algorithm, data_term, smooth_prior=isinstance(denoiser, SmoothPrior), has_counts=problem.photons is not None
     )
-    effort = tuning.default_effort(algorithm, denoiser)
-    max_iterations = effort.max_iterations if max_iterations is None else max_iterations
-    tolerance = effort.tolerance if tolerance is None else tolerance
-    accelerated = effort.anderson if anderson is None else anderson
-    warm_up = min(effort.warm_up, max_iterations * 2 // 3)
+    tuning = Tuning(algorithm, denoiser)
+    max_iterations = tuning.defaults.max_iterations if max_iterations is None else max_iterations
+    tolerance = tuning.defaults.tolerance if tolerance is None else tolerance
+    accelerated = tuning.defaults.anderson if anderson is None else anderson
 
     prior, takes_gradient = Prior(denoiser, len(problem.start)), algorithm in GRADIENT_ALGORITHMS
     lipschitz = _lipschitz(problem) if takes_gradient else torch.ones_like(problem.noise)
     data = _data_term(data_term, problem, controlled=prior.averagedness().theta is not None)
     method = ALGORITHMS[algorithm](data, prior, lipschitz)
-    wanted = strength if isinstance(strength, Strength) else tuning.wanted_strength(problem, denoiser, strength)
-    final = tuning.fit_strength(wanted, algorithm, denoiser, lipschitz)
-    apply = _scheduled(method, tuning.warm_up_schedule(wanted, final, algorithm, denoiser, warm_up), final)
+
+    wanted = strength if isinstance(strength, Strength) else tuning.strength(problem, strength)
+    final = tuning.made_valid(wanted, lipschitz)
+    warm_up = tuning.warm_up(problem, final, max_iterations)
+    settles_at = sum((early.sigma != final.sigma for early in warm_up), torch.zeros_like(final.sigma)).int().tolist()
+    apply = _scheduled(method, warm_up, final)
 
     traces = find_fixed_point(
-        Anderson(apply, warm_up) if accelerated else apply,
+        Anderson(apply, settles_at) if accelerated else apply,
         problem.start,
         max_iterations,
         tolerance,
-        warm_up=warm_up,
+        settles_at=settles_at,
         solved=[index for index, start in enumerate(problem.start) if not (start.any() or problem.data[index].any())],
     )
     guarantees = assess(method, final, traces, takes_gradient=takes_gradient, accelerated=accelerated)
@@ -101,7 +103,7 @@ def _lipschitz(problem: Problem) -> Tensor:
 
 
 def _data_term(name: DataTermName, problem: Problem, controlled: bool) -> DataTerm:
-    noise, photons = problem.noise.clamp_min(tuning.NOISE_FLOOR), problem.photons
+    noise, photons = problem.noise.clamp_min(NOISE_FLOOR), problem.photons
     if name == "poisson" and photons is not None:
         if photons.incident is None:
             return Emission(photons, problem.start, noise)

@@ -1,4 +1,4 @@
-"""The automatic settings of each algorithm with each kind of denoiser.
+"""The automatic settings of each algorithm, for networks and for explicit convex priors.
 
 The constants were chosen on CT, MRI and restoration problems simulated from the training images.
 """
@@ -9,114 +9,108 @@ import torch
 from torch import Tensor
 
 from recon.denoisers.base import Denoiser, DenoiserLike
+from recon.denoisers.fourier import QuadraticFourier
+from recon.denoisers.ridge import ConvexRidge
+from recon.denoisers.total_variation import TotalVariation
+from recon.denoisers.wavelet import WaveletSparsity
 from recon.problem import Problem
-from recon.strength import Strength, choose_strength
+from recon.strength import WARM_UP_ITERATIONS, Strength, choose_strength, warm_up
 
 #: Data are taken to be no cleaner than this, relative to the bright parts of the image.
-NOISE_FLOOR = 0.002
+NOISE_FLOOR = 0.003
+#: Proximal gradient's step times L. Below 2, with room for an L that is estimated from below.
+_GRADIENT_STEP = 1.6
+_FIRST_DPIR_SIGMA = 49 / 255
 
 
 @dataclass(frozen=True)
-class Effort:
+class Defaults:
     max_iterations: int
     tolerance: float
-    anderson: bool = False
-    #: For this many iterations sigma falls towards its final value, from `first_sigma` or thereabouts.
+    #: For this many iterations sigma falls towards its final value.
     warm_up: int = 0
+    anderson: bool = False
+    #: Where a long step blurs the fixed point or slows the way to it, the step is cut to this.
+    longest_step: float = float("inf")
+    #: Where the denoiser's input holds only part of the noise, sigma is smaller by this factor.
+    sigma_share: float = 1.0
 
 
-#: For a denoiser that is costly and of unknown averagedness, and for a convex prior.
-NETWORK_EFFORT = {
-    "drs": Effort(24, 1e-3),
-    "admm": Effort(25, 1e-3),
-    "pgd": Effort(100, 3e-4, warm_up=50),
-    "hqs": Effort(40, 1e-3, warm_up=24),
-    "red-gd": Effort(150, 3e-4, warm_up=80),
-    "red-pgd": Effort(100, 3e-4, warm_up=50),
+NETWORK_DEFAULTS = {
+    "drs": Defaults(24, 1e-3, WARM_UP_ITERATIONS),
+    "admm": Defaults(25, 1e-3, WARM_UP_ITERATIONS),
+    "pgd": Defaults(80, 3e-4, 40, anderson=True, sigma_share=0.85),
+    "hqs": Defaults(30, 1e-3, 16, longest_step=16, sigma_share=0.55),
+    "red-gd": Defaults(100, 3e-4, 50, anderson=True, longest_step=2, sigma_share=0.7),
+    "red-pgd": Defaults(40, 1e-3, 16, longest_step=8, sigma_share=0.7),
 }
-CONVEX_EFFORT = {
-    "drs": Effort(200, 1e-4),
-    "admm": Effort(200, 1e-4),
-    "pgd": Effort(300, 1e-4, anderson=True, warm_up=30),
-    "hqs": Effort(200, 1e-4, anderson=True, warm_up=24),
-    "red-gd": Effort(300, 1e-4, anderson=True, warm_up=30),
-    "red-pgd": Effort(300, 1e-4, anderson=True, warm_up=30),
-    "gd": Effort(300, 1e-4, anderson=True, warm_up=30),
+EXPLICIT_DEFAULTS = {
+    "drs": Defaults(200, 1e-4, anderson=True),
+    "admm": Defaults(200, 1e-4, anderson=True),
+    "pgd": Defaults(300, 1e-4, 30, anderson=True),
+    "hqs": Defaults(200, 1e-4, 16, anderson=True, longest_step=4, sigma_share=0.6),
+    "red-gd": Defaults(300, 1e-4, 30, anderson=True, longest_step=1),
+    "red-pgd": Defaults(200, 1e-4, 16, anderson=True, longest_step=4),
+    "gd": Defaults(300, 1e-4, 30, anderson=True),
 }
 
 
 @dataclass(frozen=True)
-class _Rule:
-    """The prior's weight is level^sigma_power, and the step that Douglas-Rachford likes is (sigma / level)^sigma_power.
+class _ExplicitRule:
+    """The prior's weight is level^sigma_power, and the level is the noise where everything is measured.
 
-    Each of the two is the root sum of squares of a multiple of the noise and a multiple of the unmeasured share.
+    Where little is, the few measurements must be followed closely, and the level is `sparse_share` of the noise.
+    Sigma, which for an exact prox sets only the speed, must then reach `gap_sigma` to fill what is missing.
     """
 
-    level: tuple[float, float]
-    sigma: tuple[float, float]
+    sparse_share: float
+    gap_sigma: float
 
 
-_ANY_DENOISER = _Rule(level=(1.0, 0.003), sigma=(1.0, 0.04))
-#: By the name of the denoiser's class, so that none need be imported.
-_RULES = {
-    "TotalVariation": _Rule(level=(0.7, 0.003), sigma=(1.0, 0.04)),
-    "WaveletSparsity": _Rule(level=(0.7, 0.003), sigma=(1.0, 0.04)),
-    "QuadraticFourier": _Rule(level=(1.0, 0.005), sigma=(1.0, 0.04)),
-    "ConvexRidge": _Rule(level=(0.7, 0.003), sigma=(1.0, 0.02)),
+_EXPLICIT_RULES = {
+    TotalVariation: _ExplicitRule(0.15, 0.03),
+    WaveletSparsity: _ExplicitRule(0.15, 0.03),
+    QuadraticFourier: _ExplicitRule(0.6, 0.03),
+    ConvexRidge: _ExplicitRule(0.15, 0.02),
 }
 
-#: The longest step of the algorithms whose fixed point worsens as the step grows, as a share of the wanted one and
-#: outright.
-_SHORTER_STEP = {"hqs": (0.5, 4.0), "red-pgd": (0.25, 2.0), "red-gd": (0.25, 1.0), "gd": (0.25, 1.0)}
-PGD_STEP = 1.6
-FIRST_SIGMA = 1.5
 
+class Tuning:
+    """The settings of one algorithm with one denoiser. Any denoiser without a rule of its own counts as a network."""
 
-def default_effort(algorithm: str, denoiser: DenoiserLike) -> Effort:
-    return (CONVEX_EFFORT if _rule(denoiser) is not _ANY_DENOISER or algorithm == "gd" else NETWORK_EFFORT)[algorithm]
+    def __init__(self, algorithm: str, denoiser: DenoiserLike) -> None:
+        self._algorithm = algorithm
+        self._power = getattr(denoiser, "sigma_power", Denoiser.sigma_power)
+        self._rule = next((rule for kind, rule in _EXPLICIT_RULES.items() if isinstance(denoiser, kind)), None)
+        self.defaults = (EXPLICIT_DEFAULTS if self._rule or algorithm == "gd" else NETWORK_DEFAULTS)[algorithm]
 
+    def strength(self, problem: Problem, factor: float) -> Strength:
+        """The automatic choice, with sigma times `factor`."""
+        factor *= self.defaults.sigma_share
+        if self._rule is None:
+            wanted = choose_strength(problem, factor)
+        else:
+            share = self._rule.sparse_share + (1 - self._rule.sparse_share) * problem.coverage**2
+            level = share * problem.noise.clamp_min(NOISE_FLOOR)
+            sigma = (level.square() + (self._rule.gap_sigma * (1 - problem.coverage)) ** 2).sqrt()
+            wanted = Strength(factor * sigma, (sigma / level) ** self._power)
+        return self._with_step(wanted, wanted.step.clamp_max(self.defaults.longest_step))
 
-def wanted_strength(problem: Problem, denoiser: DenoiserLike, factor: float) -> Strength:
-    """The setting for Douglas-Rachford; `factor` multiplies sigma."""
-    if type(denoiser).__name__ == "CompactDenoiser":
-        return choose_strength(problem, factor)
-    rule, noise = _rule(denoiser), problem.noise.clamp_min(NOISE_FLOOR)
-    level, sigma = (
-        ((of_noise * noise).square() + (of_gap * (1 - problem.coverage)) ** 2).sqrt()
-        for of_noise, of_gap in (rule.level, rule.sigma)
-    )
-    return Strength(factor * sigma, (sigma / level) ** _power(denoiser))
+    def made_valid(self, strength: Strength, lipschitz: Tensor) -> Strength:
+        """Only proximal gradient has a limit on this step."""
+        if self._algorithm != "pgd":
+            return strength
+        return self._with_step(strength, torch.minimum(strength.step, _GRADIENT_STEP / lipschitz))
 
+    def warm_up(self, problem: Problem, final: Strength, max_iterations: int) -> list[Strength]:
+        """The strengths of the first iterations. A short run keeps a third of its iterations for the final one."""
+        length = min(self.defaults.warm_up, max_iterations * 2 // 3)
+        if self._algorithm != "hqs":
+            return warm_up(problem, final, length)
+        # DPIR (Zhang et al., 2021): the step falls with sigma, so that the prior's weight stays.
+        excess = (_FIRST_DPIR_SIGMA / final.sigma).clamp_min(1) ** self._power
+        return [self._with_step(final, final.step * excess ** (1 - done / length)) for done in range(length)]
 
-def fit_strength(wanted: Strength, algorithm: str, denoiser: DenoiserLike, lipschitz: Tensor) -> Strength:
-    """A step that suits the algorithm, with the sigma that keeps the prior's weight, sigma^sigma_power / step."""
-    if algorithm == "pgd":
-        step = torch.minimum(wanted.step, PGD_STEP / lipschitz)
-    elif algorithm in _SHORTER_STEP:
-        share, longest = _SHORTER_STEP[algorithm]
-        step = (share * wanted.step).clamp_max(longest)
-    else:
-        return wanted
-    return Strength(wanted.sigma * (step / wanted.step) ** (1 / _power(denoiser)), step)
-
-
-def warm_up_schedule(
-    wanted: Strength, final: Strength, algorithm: str, denoiser: DenoiserLike, length: int
-) -> list[Strength]:
-    """Sigma falls geometrically, which fills what was not measured far sooner than the final sigma would.
-
-    Under half-quadratic splitting the step falls with it, so that the prior's weight stays (DPIR, Zhang et al. 2021).
-    """
-    excess = (FIRST_SIGMA * wanted.sigma / final.sigma).clamp_min(1)
-    factors = (excess ** (1 - iteration / length) for iteration in range(length))
-    if algorithm == "hqs":
-        return [Strength(factor * final.sigma, factor ** _power(denoiser) * final.step) for factor in factors]
-    return [Strength(factor * final.sigma, final.step) for factor in factors]
-
-
-def _rule(denoiser: DenoiserLike) -> _Rule:
-    return _RULES.get(type(denoiser).__name__, _ANY_DENOISER)
-
-
-def _power(denoiser: DenoiserLike) -> float:
-    return getattr(denoiser, "sigma_power", Denoiser.sigma_power)
+    def _with_step(self, strength: Strength, step: Tensor) -> Strength:
+        """Another step, with the sigma that keeps the prior's weight, sigma^sigma_power / step."""
+        return Strength(strength.sigma * (step / strength.step) ** (1 / self._power), step)

@@ -17,20 +17,20 @@ class Anderson:
 
     Two safeguards. A leap that raises the residual is undone. The k-th leap is cut to a length of at most
     c / k^1.1, so leaps are summable errors of the plain iteration, which converges whenever it does without them.
-    The first `warm_up` calls, while the map still changes, are plain.
+    A slice's first `settles_at` calls, while its map still changes, are plain.
     """
 
-    def __init__(self, apply: FixedPointMap, warm_up: int = 0) -> None:
-        self._apply, self._plain_calls = apply, warm_up
+    def __init__(self, apply: FixedPointMap, settles_at: Sequence[int] = ()) -> None:
+        self._apply, self._settles_at, self._calls = apply, settles_at, 0
         self._histories: dict[int, _History] = {}
 
     def __call__(self, state: Tensor, running: Sequence[int]) -> Update:
         update = self._apply(state, running)
-        if self._plain_calls:
-            self._plain_calls -= 1
-            return update
+        self._calls += 1
         result = Update(update.state.clone(), update.image.clone(), update.change.clone(), update.size.clone())
         for index in running:
+            if self._settles_at and self._calls <= self._settles_at[index]:
+                continue
             own = Update(update.state[index], update.image[index], update.change[index], update.size[index])
             if index not in self._histories:
                 self._histories[index] = _History(own)

@@ -8,13 +8,11 @@ from operators.prox import ShiftedNormalSolver
 from recon.data_terms.base import EXACT, Accuracy, DataTerm
 from recon.problem import Problem
 
-#: Conjugate-gradient steps in each prox, where no proof is at stake. The default network is trained with as many.
-CG_STEPS = 3
 _MOST_CG_STEPS = 200
 
 
 class Gaussian(DataTerm):
-    """With `controlled`, the prox is solved to a tolerance; otherwise by `CG_STEPS` warm-started steps."""
+    """With `controlled`, the prox is solved to a tolerance; otherwise by a few warm-started steps."""
 
     def __init__(self, problem: Problem, controlled: bool = False) -> None:
         self.operator, self._controlled = problem.operator, controlled
@@ -34,7 +32,7 @@ class Gaussian(DataTerm):
             self._solver, self._step = ShiftedNormalSolver(self.operator, step, last), step
         right_side = image + self._solver.step * self._backprojection
         if not self._controlled:
-            return self._solver.solve(right_side, CG_STEPS)
+            return self._solver.refine(right_side)
         self._calls += 1
         size = norm(self._start) + norm(self._backprojection)
         rounding = torch.finfo(size.dtype).eps * size
@@ -50,7 +48,7 @@ class Gaussian(DataTerm):
         if self._solver is not None and self.operator.normal_inverse(self._solver.step) is not None:
             return EXACT
         if not self._controlled:
-            return Accuracy(False, f"the data prox takes {CG_STEPS} warm-started conjugate-gradient steps")
+            return Accuracy(False, "the data prox takes only a few warm-started conjugate-gradient steps")
         if self._missed[index]:
             return Accuracy(False, f"the data prox missed its tolerance in {_MOST_CG_STEPS} conjugate-gradient steps")
         return Accuracy(True, "the error of the k-th data prox is held below c / k^1.5, which is summable")

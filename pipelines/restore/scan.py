@@ -1,0 +1,104 @@
+"""Finished images as a scan, so that they run through the same pipeline as raw data."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from pipelines.errors import InputError
+from pipelines.images import ImageStack, is_image_input, read_images
+from pipelines.images.files import image_format
+from pipelines.scan import Scan, ScanInfo, SliceGroup
+from pipelines.settings import Settings
+
+if TYPE_CHECKING:
+    from torch import device
+
+    from pipelines.restore.problem import Calibration
+
+_DEFAULT_UPSCALE = 2
+_BYTES_A_PIXEL = 600  # the mirrored FFTs, the iteration's states and the network's layers
+
+
+@dataclass
+class RestoreScan(Scan):
+    path: Path
+    info: ScanInfo
+    images: ImageStack
+    settings: Settings
+    #: Output pixels along each side of a measured one.
+    upscale: int
+    kernel: ImageStack | None
+    missing: ImageStack | None
+    calibration: "Calibration | None" = None
+
+    def sources(self) -> list[Path]:
+        return [file for stack in (self.images, self.kernel, self.missing) if stack for file in stack.sources()]
+
+    def exam_tags(self) -> dict[str, Any]:
+        return self.images.exam_tags()
+
+    def calibrated(self, scratch: Path) -> "RestoreScan":
+        from pipelines.restore.problem import calibrate
+
+        calibration = calibrate(self)
+        facts = self.info.acquisition | {"noise_level": calibration.noise * calibration.scale}
+        return replace(self, calibration=calibration, info=replace(self.info, acquisition=facts))
+
+    def group_size(self) -> int:
+        return 1
+
+    def bytes_per_slice(self) -> int:
+        return _BYTES_A_PIXEL * self.info.shape[-2] * self.info.shape[-1]
+
+    def load(self, indices: Sequence[int], device: "device") -> SliceGroup:
+        from pipelines.restore.problem import build_group
+
+        assert self.calibration is not None
+        return build_group(self, self.calibration, indices, device)
+
+
+def open_images(path: Path, settings: Settings) -> RestoreScan:
+    images = read_images(path, settings.series)
+    if settings.data_term == "poisson" and images.info.units == "HU":
+        raise InputError.in_file(path, "Hounsfield units are not photon counts: use the gaussian data term")
+    kernel, missing = (file and read_images(file, option=None) for file in (settings.blur_kernel, settings.missing))
+    if kernel and kernel.info.slice_count > 1:
+        raise InputError.in_file(kernel.path, f"holds {kernel.info.slice_count} images; a blur kernel is one")
+    if missing and (
+        missing.info.shape[-2:] != images.info.shape[-2:]
+        or missing.info.slice_count not in (1, images.info.slice_count)
+    ):
+        cause = f"a mask of shape {missing.info.shape} does not fit images of shape {images.info.shape}"
+        raise InputError.in_file(missing.path, cause)
+    upscale = (settings.upscale or _DEFAULT_UPSCALE) if settings.degradation == "super-resolution" else 1
+    facts = {"operator": settings.degradation, "simulated": settings.simulate}
+    info = replace(images.info, acquisition=images.info.acquisition | facts)
+    if upscale > 1 and not settings.simulate:
+        info = _on_finer_grid(info, upscale)
+    return RestoreScan(path, info, images, settings, upscale, kernel, missing)
+
+
+def holds_images(path: Path, settings: Settings) -> bool:
+    """Whether a file or folder of a batch is one input. A series of DICOM or PNG files is its folder."""
+    if path.is_file():
+        return image_format(path) in ("nifti", "hdf5")
+    files = (file for file in path.iterdir() if file.is_file() and not file.name.startswith("."))
+    return any(image_format(file) in ("dicom", "png") and is_image_input(file) for file in files)
+
+
+def _on_finer_grid(info: ScanInfo, upscale: int) -> ScanInfo:
+    """The same field of view in smaller pixels, so the centre of the first one moves towards the corner."""
+    geometry = info.geometry
+    if geometry.pixel_spacing is not None:
+        down, across = (spacing / upscale for spacing in geometry.pixel_spacing)
+        geometry = replace(geometry, pixel_spacing=(down, across))
+        if geometry.positions is not None and geometry.orientation is not None:
+            shift = (upscale - 1) / 2 * (np.array([across, down]) @ np.array(geometry.orientation))
+            moved = (np.array(geometry.positions) - shift).tolist()
+            geometry = replace(geometry, positions=tuple((x, y, z) for x, y, z in moved))
+    return replace(
+        info, shape=(*info.shape[:-2], upscale * info.shape[-2], upscale * info.shape[-1]), geometry=geometry
+    )
