@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from time import process_time
 
+import h5py  # noqa: F401  (a run has loaded it long before its report)
 import numpy as np
 
 from benchmarks.tables import print_table

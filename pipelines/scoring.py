@@ -19,22 +19,25 @@ _EXACT_PSNR = 200.0  # JSON has no infinity
 
 def check_reference(info: ScanInfo, path: Path) -> None:
     """Refuse a reference that cannot be compared with the result, before any work is done."""
-    _open_reference(info, path)
+    _data_range(_open_reference(info, path))  # reads every image, so that a damaged one is found now
 
 
 def score(volume: Volume, reference_path: Path) -> dict[str, Any]:
     """Scores of the result and of the direct reconstruction, over whole slices and the reference volume's range."""
     reference = _open_reference(volume.info, reference_path)
-    extremes = [(float(image.min()), float(image.max())) for image in reference]
-    data_range = float(np.ptp(extremes)) or 1.0
+    data_range = _data_range(reference)
     ours = _scores(volume.read, reference, data_range)
     is_direct = volume.settings.algorithm == "direct"
     direct = ours if is_direct else _scores(volume.read_direct, reference, data_range)
     return ours | {"data_range": data_range, "direct": {name: direct[name] for name in ("psnr", "ssim")}}
 
 
-def psnr(mean_square_error: float, data_range: float) -> float:
-    return float(10 * np.log10(data_range**2 / mean_square_error)) if mean_square_error else _EXACT_PSNR
+def _psnr(relative_square_error: float) -> float:
+    return float(-10 * np.log10(relative_square_error)) if relative_square_error else _EXACT_PSNR
+
+
+def _data_range(reference: ImageStack) -> float:
+    return float(np.ptp([(image.min(), image.max()) for image in reference])) or 1.0
 
 
 def _scores(read: Callable[[int], NDArray[Any]], reference: ImageStack, data_range: float) -> dict[str, Any]:
@@ -48,9 +51,9 @@ def _scores(read: Callable[[int], NDArray[Any]], reference: ImageStack, data_ran
         offset = 1000 / data_range if reference.info.units == "HU" else 0.0
         similarities.append(float(structural_similarity(theirs + offset, ours + offset, data_range=1.0)))
     return {
-        "psnr": psnr(float(np.mean(errors)), 1.0),
+        "psnr": _psnr(float(np.mean(errors))),
         "ssim": float(np.mean(similarities)),
-        "slices": [{"psnr": psnr(error, 1.0), "ssim": ssim} for error, ssim in zip(errors, similarities, strict=True)],
+        "slices": [{"psnr": _psnr(error), "ssim": ssim} for error, ssim in zip(errors, similarities, strict=True)],
     }
 
 

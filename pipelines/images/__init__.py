@@ -4,7 +4,6 @@ Each format's library is imported only when a file needs it.
 """
 
 from collections import defaultdict
-from dataclasses import replace
 from pathlib import Path
 
 from pipelines.errors import InputError
@@ -32,11 +31,9 @@ def read_images(path: Path | str, series: str | int | None = None, *, option: st
         problem = f"holds {len(chosen)} sets of images" if chosen else f"holds no series {wanted}"
         advice = f"choose one with {option}" if option else "give a file or folder that holds only one"
         raise InputError.in_file(path, f"{problem}; {advice}: {_listing(chosen or stacks)}")
-    stack = chosen[0]
     if wanted is None and len(stacks) > 1:
-        warning = f"Localisers or screen captures left out: {len(stacks) - 1}."
-        stack = replace(stack, info=replace(stack.info, warnings=(*stack.info.warnings, warning)))
-    return stack
+        return chosen[0].with_warning(f"Localisers or screen captures left out: {len(stacks) - 1}.")
+    return chosen[0]
 
 
 def read_all_images(path: Path | str) -> list[ImageStack]:
@@ -78,6 +75,8 @@ def find_stacks(path: Path, dataset: str | None = None) -> list[ImageStack]:
         from pipelines.images.dicom import dicom_stacks
 
         stacks += dicom_stacks(path, files["dicom"])
+        if lost := sum(file.suffix.lower() in (".dcm", ".ima") for file in files[None]):
+            stacks = [stack.with_warning(f"Files named like DICOM but empty or not DICOM: {lost}.") for stack in stacks]
     if files["nifti"]:
         from pipelines.images.nifti import nifti_stack
 

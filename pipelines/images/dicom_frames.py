@@ -70,7 +70,8 @@ def read_frames(file: Path) -> list[Frame]:
         with quiet_pydicom():
             dataset = read_dataset(file, defer_size=1024)
             storage = uid.UID(dataset.get("SOPClassUID") or dataset.file_meta.get("MediaStorageSOPClassUID") or "")
-            if _PROJECTION_CREATOR in dataset or not ("Image Storage" in storage.name or "PixelData" in dataset):
+            claims_image = "Image Storage" in storage.name or not dataset  # Nothing read: it was cut off early.
+            if _PROJECTION_CREATOR in dataset or not (claims_image or "PixelData" in dataset):
                 return []
             _check_complete(dataset, file)
             return [_frame(dataset, file, number) for number in range(int(dataset.get("NumberOfFrames") or 1))]

@@ -55,7 +55,5 @@ def _is_nifti(head: bytes) -> bool:
 
 
 def _is_bare_dicom(head: bytes) -> bool:
-    """Without a preamble, a DICOM file starts with one of the first attributes of group 2 or 8."""
-    return head[:4] in (b"\2\0\0\0", b"\2\0\1\0", b"\10\0\0\0", b"\10\0\5\0", b"\10\0\10\0", b"\10\0\26\0") and (
-        b"1.2.840.10008" in head
-    )
+    """Without a preamble, a DICOM file starts in group 2 or 8, and soon names its kind by a standard UID."""
+    return head[:2] in (b"\2\0", b"\10\0") and b"1.2.840.10008" in head

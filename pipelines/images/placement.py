@@ -49,7 +49,7 @@ def placed_geometry(
     travel = positions[-1] - positions[0]
     tilt = np.degrees(np.arctan2(np.linalg.norm(np.cross(travel, normal)), abs(travel @ normal)))
     if tilt > 0.1:
-        warnings.append(f"The slices are tilted by {tilt:.1f} degrees; each keeps its own position.")
+        warnings.append(f"The slices are tilted by {tilt:.1f} degrees against the direction in which they are stacked.")
     return replace(geometry, slice_spacing=None if step is None else float(abs(step @ normal))), warnings
 
 

@@ -2,9 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -52,6 +52,9 @@ class ImageStack(ABC):
     def is_auxiliary(self) -> bool:
         """Whether this is a localiser or a screen capture, which is used only when asked for or alone."""
         return False
+
+    def with_warning(self, warning: str) -> Self:
+        return replace(self, info=replace(self.info, warnings=(*self.info.warnings, warning)))
 
     def describe(self) -> str:
         modality = "" if self.info.modality == "OT" else f"{self.info.modality} "

@@ -28,15 +28,15 @@ _SPARSE_VIEWS, _LOW_DOSE_VIEWS, _PHOTONS = 96, 360, 1e6
 _GROUP_SIZE = 8  # the projector takes as long for these as for one
 _FLAT_FRAMES, _DARK_COUNTS = 40, 100
 _ASSUMED_FIELD_MM = 256.0
+_FAT_HU = -50.0
 _MATTER_HU = -800.0  # below this is air and its noise
 
 
 def looks_like_hounsfield(images: ImageStack) -> bool:
-    """For files that state no units: air near -1000, which magnitudes and pictures never have."""
+    """For files that state no units: fat or air below zero, which magnitudes and pictures never have."""
     if images.info.units != "a.u.":
         return images.info.units == "HU"
-    low, high = np.percentile(images.read(images.info.slice_count // 2), [0.5, 99.5])
-    return bool(-4100 < low < -700 and high > low)
+    return bool(np.percentile(images.read(images.info.slice_count // 2), 0.5) < _FAT_HU)
 
 
 def scan_images(

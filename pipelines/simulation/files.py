@@ -95,10 +95,10 @@ def _modality(source: Scan | ImageStack, simulation: Simulation) -> str:
     if modality := simulation.modality or stated:
         return modality
     asked = simulation.model_fields_set
-    if asked & CT_FIELDS or ct_files.looks_like_hounsfield(source):
-        return "ct"
     if asked & MRI_FIELDS:
         return "mri"
+    if asked & CT_FIELDS or ct_files.looks_like_hounsfield(source):
+        return "ct"
     raise InputError.in_file(source.path, "does not say what the images are; give --modality ct or --modality mri")
 
 

@@ -13,7 +13,7 @@ from pipelines.errors import InputError
 from pipelines.images import ImageStack
 from pipelines.images.display import thinned
 from pipelines.images.placement import runs_against_normal
-from pipelines.images.stack import spread
+from pipelines.images.stack import AIR_HU, spread
 from pipelines.mri.data import CartesianSlice
 from pipelines.mri.scan import MriScan, check_slice_shape
 from pipelines.scan import ScanInfo
@@ -31,12 +31,16 @@ def scan_images(images: ImageStack, simulation: Simulation, file: h5py.File, ref
     info, rng = images.info, np.random.default_rng(simulation.seed)
     grid = (simulation.coils, info.shape[-2], info.shape[-1])
     check_slice_shape(images.path, grid)
-    sample = np.abs(np.concatenate([thinned(images.read(index)) for index in spread(info.slice_count, 9)]))
+
+    def magnitude(index: int) -> NDArray[np.float32]:
+        return np.abs(images.read(index) - AIR_HU if info.units == "HU" else images.read(index))
+
+    sample = np.concatenate([thinned(magnitude(index)) for index in spread(info.slice_count, 9)])
     noise, maps = simulation.noise * float(np.percentile(sample, 99) or sample.max()), coil_maps(grid[0], grid[1:])
     covariance = 2 * noise**2 * np.eye(simulation.coils, dtype=np.complex64) if noise else None
 
     def full_slice(index: int) -> tuple[CartesianSlice, NDArray[np.float32]]:
-        truth = np.abs(images.read(index))
+        truth = magnitude(index)
         kspace = simulate_kspace(truth, maps, noise, rng)
         return CartesianSlice(kspace, np.ones((1, 1), np.float32), noise_covariance=covariance), truth
 

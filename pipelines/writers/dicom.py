@@ -42,14 +42,16 @@ def write(volume: Volume, path: Path) -> None:
 
 
 def _intensity_scale(volume: Volume) -> float:
-    """Stored integers per unit, for the whole volume: 1 where that keeps three digits, else a power of ten."""
+    """Stored integers per unit, for the whole volume: 1 where that keeps enough levels, else a power of ten."""
     peak = 0.0
     for index in range(volume.info.slice_count):
         image = volume.read(index)
         if np.iscomplexobj(image) or not np.isfinite(image).all():
             raise ValueError(f"slice {index} is complex or not finite, and cannot be stored as integers")
         peak = max(peak, float(np.abs(image).max()))
-    if volume.info.units == "HU" or peak == 0 or 1000 <= peak <= _LARGEST:
+    # Restored images keep their source's grey levels, so that the two can be compared.
+    enough = 100 if volume.info.format in ("DICOM images", "PNG") else 1000
+    if volume.info.units == "HU" or peak == 0 or enough <= peak <= _LARGEST:
         return 1.0
     return 10.0 ** floor(log10(_LARGEST / peak))
 

@@ -102,7 +102,8 @@ def _in_form(representation: str, text: str) -> str:
         case "UI" if not (len(text) <= 64 and re.fullmatch(r"[012](\.(0|[1-9]\d*))+", text)):
             text = derived_uid(text)  # so that scans of one exam still share it
         case "SH" | "LO" | "PN":
-            text = re.sub(r"[\x00-\x1f\x7f\\]", " ", text)
-            text = text.encode()[: MAX_VALUE_LEN.get(representation, 64)].decode(errors="ignore")
+            text, longest = re.sub(r"[\x00-\x1f\x7f\\]", " ", text), MAX_VALUE_LEN.get(representation, 64)
+            spellings = text.split("=") if representation == "PN" else [text]  # a name may have one in each script
+            text = "=".join(spelling.encode()[:longest].decode(errors="ignore") for spelling in spellings)
     validate_value(representation, text, config.RAISE)
     return text

@@ -3,6 +3,7 @@
 import base64
 import io
 import re
+import zlib
 from collections import Counter, defaultdict
 from functools import cache
 from math import ceil
@@ -129,5 +130,5 @@ def _png(image: NDArray[np.float32], window: tuple[float, float], palette: NDArr
     picture, buffer = Image.fromarray(grey_levels(image, window)), io.BytesIO()
     if palette is not None:
         picture.putpalette(palette.tobytes())
-    picture.save(buffer, "png", compress_level=1)
+    picture.save(buffer, "png", compress_type=zlib.Z_RLE)  # the quickest, and on noisy images also the smallest
     return "data:image/png;base64," + base64.b64encode(buffer.getvalue()).decode()

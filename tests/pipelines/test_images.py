@@ -101,13 +101,22 @@ def test_a_file_without_preamble_reads(tmp_path):
     assert first_pixels(read_images(tmp_path / "old")) == [5]
 
 
-@pytest.mark.parametrize("kept", [0.1, 0.3, 0.99])
+@pytest.mark.parametrize("kept", [0.05, 0.1, 0.3, 0.99])
 def test_a_truncated_slice_is_named_and_not_skipped(tmp_path, kept):
     for level in range(3):
         write_slice(tmp_path / f"{level}.dcm", flat(level, 32), level)
     content = (tmp_path / "1.dcm").read_bytes()
     (tmp_path / "1.dcm").write_bytes(content[: int(kept * len(content))])
     with pytest.raises(InputError, match=r"1\.dcm"):
+        read_images(tmp_path)
+
+
+def test_a_truncated_compressed_file_is_refused(tmp_path):
+    dataset = write_slice(tmp_path / "a.dcm", np.random.default_rng(0).integers(0, 999, (64, 64)))
+    dataset.compress(pydicom.uid.RLELossless)
+    dataset.save_as(tmp_path / "a.dcm")
+    (tmp_path / "a.dcm").write_bytes((tmp_path / "a.dcm").read_bytes()[:-500])
+    with pytest.raises(InputError, match=r"a\.dcm: .*truncated"):
         read_images(tmp_path)
 
 
