@@ -13,6 +13,7 @@ LIMITS = {
     "coils": 256,
     "readout samples": 65_536,
     "acquisitions": 20_000_000,
+    "trajectory points a slice": 2**21,
     "samples a slice": 2**28,
     "bytes of settings": 2**20,
 }

@@ -1,7 +1,8 @@
 """The Scan that every MRI reader returns. Importing this module does not import torch."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from importlib import import_module
 from math import prod
@@ -70,7 +71,8 @@ class MriScan(Scan):
         count = self.info.slice_count
         spread = {(2 * part + 1) * count // (2 * CALIBRATION_SLICES) for part in range(CALIBRATION_SLICES)}
         sample = [scan.read(index) for index in sorted(spread)]
-        return replace(scan, calibration=self._model().calibrate(sample, self.info.shape[-2:]))
+        with self._naming_file():
+            return replace(scan, calibration=self._model().calibrate(sample, self.info.shape[-2:]))
 
     def group_size(self) -> int:
         return 1
@@ -81,7 +83,8 @@ class MriScan(Scan):
 
     def load(self, indices: Sequence[int], device: "device") -> SliceGroup:
         slices = [self.read(index) for index in indices]
-        group: SliceGroup = self._model().build_group(slices, self.info.shape[-2:], self.calibration, device)
+        with self._naming_file():
+            group: SliceGroup = self._model().build_group(slices, self.info.shape[-2:], self.calibration, device)
         return replace(
             group,
             direct=as_output(group.direct, self.keep_phase),
@@ -97,6 +100,14 @@ class MriScan(Scan):
                 cause = f"slice {index} has NaN or infinite values in its {name.replace('_', ' ')}"
                 raise InputError.in_file(self.path, cause)
         return data
+
+    @contextmanager
+    def _naming_file(self) -> Iterator[None]:
+        """The models see arrays alone, and cannot say which file they refuse."""
+        try:
+            yield
+        except InputError as error:
+            raise InputError.in_file(self.path, str(error)) from None
 
     def _model(self) -> ModuleType:
         return import_module(f"pipelines.mri.{'cartesian' if self.source.cartesian else 'noncartesian'}")

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pipelines.errors import InputError
+from pipelines.limits import check_limit
 from pipelines.settings.mri import TrajectoryUnits
 
 Pair = tuple[float, float]
@@ -98,6 +99,7 @@ def resolve_grid(
     path: Path, trajectory: NDArray[Any], matrix: tuple[int, int] | None, stated: TrajectoryUnits | None
 ) -> tuple[tuple[int, int], NDArray[np.float64], tuple[str, ...]]:
     """For a file with no field of view: the image size, the factors to cycles per field of view, and warnings."""
+    check_limit(path, "trajectory points a slice", trajectory.size // 2)
     matrix = matrix or matrix_from(path, trajectory, stated)
     field = FieldOfView(matrix)
     units, warnings = resolve_units(path, trajectory, field, stated)

@@ -14,7 +14,7 @@ from pipelines.limits import check_limit
 from pipelines.mri.arrays import as_complex, complex_dataset
 from pipelines.mri.data import CartesianSlice, NonCartesianSlice
 from pipelines.mri.noise import covariance_of
-from pipelines.mri.sampling import measured_samples
+from pipelines.mri.sampling import check_cartesian, measured_samples
 from pipelines.mri.scan import KspaceSource, MriScan, check_slice_shape
 from pipelines.mri.trajectory import in_plane, resolve_grid
 from pipelines.readers.hdf5 import check_stored, open_hdf5
@@ -70,6 +70,8 @@ def open_scan(source: Source, settings: Settings) -> MriScan:
     _sensitivities(path, file, 0, (coils, *image_shape))
     if not _mask(path, file, slices // 2).any():
         raise InputError.in_file(path, "the mask leaves no measured sample")
+    if cartesian:
+        check_cartesian(path, as_complex(kspace[slices // 2]), "add the dataset 'trajectory'")
     noise = _noise_covariance(path, file, coils)
 
     acquisition = {

@@ -24,9 +24,6 @@ from pipelines.mri.trajectory import FieldOfView, in_plane, resolve_units
 from pipelines.scan import ScanInfo
 from pipelines.settings import Settings
 
-#: A non-Cartesian image is solved on the encoded field of view, so that what lies outside does not streak it.
-WIDEST_FIELD = 2
-
 
 @dataclass(frozen=True)
 class _Lines:
@@ -154,6 +151,7 @@ def _non_cartesian(lines: _Lines, settings: Settings) -> _Layout:
     path, encoding = lines.table.path, lines.selection.encoding
     for numbers in lines.frames.lines:
         samples = int(lines.heads["number_of_samples"][numbers].sum(dtype=np.int64))
+        check_limit(path, "trajectory points a slice", samples)
         check_limit(path, "samples a slice", lines.selection.coils * samples)
     stored = np.vstack([readout.trajectory for readout in lines.table.read(lines.frames.lines[0])])
     trajectory = in_plane(path, stored)[:, ::-1]
@@ -168,17 +166,11 @@ def _non_cartesian(lines: _Lines, settings: Settings) -> _Layout:
         (lengths[0], lengths[1]) if all(lengths) else None,
     )
     units, warnings = resolve_units(path, trajectory, field, settings.trajectory_units)
-    widening = min(max(readout.oversampling, 1), WIDEST_FIELD)
     matrix = settings.matrix or (asked[0].recon, asked[1].recon)
-    rows, columns = (_widened(size, length, widening) for size, length in zip(matrix, lengths, strict=True))
-    factors = field.factors()[units] * (rows.oversampling, columns.oversampling)
+    rows, columns = (Axis(size, size, None, length or None) for size, length in zip(matrix, lengths, strict=True))
+    factors = field.factors()[units]
 
     stack = lines.stack(replace(encoding, phase=rows, readout=columns), None, "phase", "readout")
     frames = [lines.frames.lines[number] for number in lines.order(stack)]
     source = NonCartesianSource(lines.table, frames, factors, (rows.grid, columns.grid), lines.noise_covariance)
     return _Layout(source, stack, {"row": rows, "column": columns}, {"trajectory_units": units}, warnings)
-
-
-def _widened(size: int, length: float, factor: float) -> Axis:
-    grid = size + 2 * round(size * (factor - 1) / 2)
-    return Axis(grid, size, length * grid / size or None, length or None)

@@ -74,6 +74,26 @@ def _is_scan(group: Any) -> bool:
     return isinstance(data, h5py.Dataset) and data.ndim == 1 and {"head", "data"} <= set(data.dtype.names or ())
 
 
+def _without_samples(dataset: h5py.Dataset) -> Iterator[tuple[int, NDArray[Any]]]:
+    """Batches of records, each with its first number, that have at least the field `head`.
+
+    Asked for that field alone, HDF5 still reads every sample and never frees them. Raw chunks hold
+    only pointers to the samples, so headers are taken from those where they are stored plainly.
+    """
+    layout, count = dataset.dtype, len(dataset)
+    length = dataset.chunks[0] if dataset.chunks else 0
+    filtered = dataset.id.get_create_plist().get_nfilters()
+    if not length or filtered or dataset.id.get_storage_size() != -(-count // length) * length * layout.itemsize:
+        yield from ((start, dataset[start : start + _BATCH]) for start in range(0, count, _BATCH))
+        return
+    head, offset = layout.fields["head"]
+    raw = np.dtype({"names": ["head"], "formats": [head], "offsets": [offset], "itemsize": layout.itemsize})
+    step = length * max(16 * _BATCH // length, 1)
+    for start in range(0, count, step):
+        chunks = (dataset.id.read_direct_chunk((at,))[1] for at in range(start, min(start + step, count), length))
+        yield start, np.frombuffer(b"".join(chunks), raw)[: count - start]
+
+
 @dataclass(frozen=True)
 class Readout:
     """One acquisition, without the samples that its header says to discard."""
@@ -98,9 +118,12 @@ class Table:
         with open_hdf5(self.path) as file:
             dataset = file[self.group]["data"]
             check_limit(self.path, "acquisitions", len(dataset))
-            view = dataset.astype(np.dtype([("head", _HEAD)]))
-            batches = [view[start : start + _BATCH]["head"] for start in range(0, len(dataset), _BATCH)]
-        return np.concatenate([np.empty(0, _HEAD), *batches])
+            heads = np.zeros(len(dataset), _HEAD)
+            for start, records in _without_samples(dataset):
+                stored, batch = records["head"], heads[start : start + len(records)]
+                for name in _HEAD.names or ():
+                    batch[name] = stored[name][list(_COUNTERS)] if name == "idx" else stored[name]
+        return heads
 
     def read(self, numbers: Numbers) -> Iterator[Readout]:
         """These records alone, in the file's order."""
