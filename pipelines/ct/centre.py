@@ -21,7 +21,9 @@ _MOST_PAIRS = 24
 _SIGNIFICANT = 3.0
 #: A fan beam's geometry is given in full by its file, so it takes this many bins to overrule it.
 _LEAST_FAN_OFFSET = 1.0
-_LEAST_MATCH = 0.3
+_LEAST_MATCH = 0.5
+_GOOD_ENOUGH = 0.1  # bins
+_BLUR_ERROR = 0.02  # as a share of the blur
 
 
 class _Estimate(NamedTuple):
@@ -31,10 +33,11 @@ class _Estimate(NamedTuple):
 
 def find_axis_offset(sample: Sinograms, geometry: Geometry) -> float | None:
     """In bins from the detector's middle. None if the data say nothing about it."""
-    lines, shadow = sample.line_integrals, shadow_of(sample, geometry)
-    if not shadow.any():
+    lines, shadow = sample.line_integrals, shadow_of(sample, geometry).any(0)
+    if shadow.sum() < 2:
         return None
-    best = _by_opposite_views(lines, geometry) or _by_ends_of_half_turn(lines, geometry)
+    radius = np.ptp(np.flatnonzero(shadow)) / 2
+    best = _best(_by_opposite_views(lines, geometry), _by_ends_of_half_turn(lines, geometry, radius))
     is_whole = not (shadow[0] or shadow[-1])
     moments = _by_centres_of_mass(lines, geometry) if is_whole and not geometry.is_fan else None
     if moments and (best is None or _refines(moments, best)):
@@ -44,6 +47,10 @@ def find_axis_offset(sample: Sinograms, geometry: Geometry) -> float | None:
     if abs(best.offset) > max(_SIGNIFICANT * best.error, _LEAST_FAN_OFFSET * geometry.is_fan):
         return float(best.offset)
     return 0.0 if best.error < 1 else None
+
+
+def _best(*estimates: _Estimate | None) -> _Estimate | None:
+    return min(filter(None, estimates), key=lambda estimate: estimate.error, default=None)
 
 
 def _refines(fine: _Estimate, coarse: _Estimate) -> bool:
@@ -73,12 +80,19 @@ def _shared_part(deviations: NDArray[np.float64]) -> float:
 
 
 def _by_opposite_views(lines: NDArray[np.float32], geometry: Geometry) -> _Estimate | None:
-    """For scans of more than half a turn. In a fan, which ray is opposite depends a little on the answer."""
-    estimate = None
-    for _ in range(2 if geometry.is_fan else 1):
-        pairs = _opposite_views(lines, replace(geometry, axis_offset=estimate.offset if estimate else 0.0))
-        estimate = pairs and _match(*pairs, blur=1.5, least_overlap=0.04)
-    return estimate
+    """For scans of more than half a turn."""
+
+    def match_from(offset: float) -> _Estimate | None:
+        pairs = _opposite_views(lines, replace(geometry, axis_offset=offset))
+        return _match(*pairs, blur=1.5, overlap=0.04) if pairs else None
+
+    if not geometry.is_fan:
+        return match_from(0.0)
+    lines = lines[:: len(lines) // 3 + 1]
+    # In a fan, which ray is opposite depends on the answer.
+    found = [match_from(share * geometry.bins) for share in (0, -0.25, 0.25, -0.4, 0.4)]
+    rough = _best(*found)
+    return rough and match_from(rough.offset)
 
 
 def _opposite_views(lines: NDArray[np.float32], geometry: Geometry) -> tuple[NDArray, NDArray, NDArray] | None:
@@ -106,13 +120,13 @@ def _opposite_views(lines: NDArray[np.float32], geometry: Geometry) -> tuple[NDA
     return lines[:, chosen], opposite, measured
 
 
-def _by_ends_of_half_turn(lines: NDArray[np.float32], geometry: Geometry) -> _Estimate | None:
-    """For a parallel scan that stops just short of half a turn: both ends are extrapolated into the gap."""
+def _by_ends_of_half_turn(lines: NDArray[np.float32], geometry: Geometry, radius: float) -> _Estimate | None:
+    """For a parallel scan of about half a turn: both ends are extrapolated into the gap."""
     angles, order = np.unique(np.round(geometry.angles % (2 * np.pi), 6), return_index=True)
     first = np.diff(angles, prepend=angles[-1] - 2 * np.pi).argmax()
     angles, order = (np.roll(angles, -first) - angles[first]) % (2 * np.pi), np.roll(order, -first)
     gap, step = np.pi - angles[-1], angles[-1] / max(len(angles) - 1, 1)
-    if geometry.is_fan or len(angles) < 8 or not 0 < gap < max(2.5 * step, np.radians(2)):
+    if geometry.is_fan or len(angles) < 8 or abs(gap) > max(2.5 * step, np.radians(2)):
         return None
     count = max(2, round(max(gap, np.radians(1)) / step))
 
@@ -121,51 +135,54 @@ def _by_ends_of_half_turn(lines: NDArray[np.float32], geometry: Geometry) -> _Es
         return (weights @ lines[:, order[views]])[:, None]
 
     start, end = extrapolate(slice(count), -gap / 2), extrapolate(slice(-count, None), np.pi - gap / 2)
-    travel = max(gap, step) * geometry.bins / 2  # of the outermost features, in bins
-    estimate = _match(start, end, np.ones((1, geometry.bins)), blur=max(1.5, travel / 2), least_overlap=0.3)
-    return estimate and _Estimate(estimate.offset, estimate.error + travel**2 / geometry.bins / 4)
+    travel = max(gap, step) * radius  # of the outermost features, in bins
+    estimate = _match(start, end, np.ones((1, geometry.bins)), blur=max(1.5, travel / 2), overlap=0.3)
+    return estimate and _Estimate(estimate.offset, estimate.error + travel**2 / radius / 8)
 
 
-def _match(
+def _match(views: NDArray, opposites: NDArray, measured: NDArray, blur: float, overlap: float) -> _Estimate | None:
+    """The mirror that maps views (slice, pair, bin) on their opposites, at the finest scale that noise allows."""
+    # Stripes would match their own mirror images.
+    views, opposites = running_median(views, 3), running_median(opposites, 3)
+    found: list[_Estimate | None] = []
+    while not found or blur < views.shape[-1] / 40:
+        found.append(_match_slopes(views, opposites, measured, blur, overlap))
+        if found[-1] and found[-1].error < _GOOD_ENOUGH + _BLUR_ERROR * blur:
+            break
+        blur *= 2
+    return _best(*found)
+
+
+def _match_slopes(
     views: NDArray, opposites: NDArray, measured: NDArray, blur: float, least_overlap: float
 ) -> _Estimate | None:
-    """The mirror that best maps the slopes of the views (slice, pair, bin) on those of their opposites."""
     bins = views.shape[-1]
-    taps = np.arange(-(reach := int(min(3 * blur, bins / 8) + 1)), reach + 1)
-    length = 1 << (2 * bins).bit_length()
-    kernel = np.fft.rfft(taps * np.exp(-0.5 * (taps / blur) ** 2), length)
+    reach = int(min(3 * blur, bins / 8) + 1)
+    taps, length = np.arange(-reach, reach + 1), 1 << (2 * bins).bit_length()
     inner = (np.arange(bins) >= reach) & (np.arange(bins) < bins - reach)
 
-    def spectrum(array: NDArray) -> NDArray[np.complex128]:
-        return np.fft.rfft(array, length)
+    def convolve(first: NDArray, second: NDArray) -> NDArray[np.float64]:
+        return np.fft.irfft(np.fft.rfft(first, length) * np.fft.rfft(second, length), length)
 
-    def slopes(array: NDArray) -> NDArray[np.float64]:
-        # Stripes would match their own mirror images.
-        return np.fft.irfft(spectrum(running_median(array, 3)) * kernel, length)[..., reach : reach + bins] * inner
-
-    first, second = slopes(views), slopes(opposites) * measured
+    kernel = taps * np.exp(-0.5 * (taps / blur) ** 2)
+    own, other = (convolve(array, kernel)[..., reach : reach + bins] * inner for array in (views, opposites))
+    other *= measured
     # Index s of these convolutions belongs to the mirror at bin s / 2.
-    agreement = -2 * np.fft.irfft((spectrum(first) * spectrum(second)).sum(0), length)
-    energies = spectrum((first**2).sum(0)) * spectrum(measured * inner) + spectrum((second**2).sum(0)) * spectrum(inner)
-    energy = np.fft.irfft(energies, length)
-    floor = energy.sum(0).max()
-    if floor <= 0:
-        return None
+    agreement = -2 * convolve(own, other).sum((0, 1))
+    energy = (convolve((own**2).sum(0), measured * inner) + convolve((other**2).sum(0), inner)).sum(0)
     margin = int(least_overlap * bins) + 2 * reach
-    # The floor keeps a sliver of overlap from winning by chance.
-    scores = agreement.sum(0) / (energy.sum(0) + 0.02 * floor)
-    rough = margin + int(scores[margin : 2 * bins - 1 - margin].argmax())
-    if scores[rough] < _LEAST_MATCH:
+    if energy.max() <= 0 or margin >= bins:
         return None
-
-    def peak(pairs: slice) -> float:
-        near = slice(max(rough - reach, 0), rough + reach + 1)
-        curve = agreement[pairs, near].sum(0) / (energy[pairs, near].sum(0) + 1e-9 * floor)
-        top = 1 + int(curve[1:-1].argmax())
-        left, middle, right = curve[top - 1 : top + 2]
-        shift = np.clip((right - left) / (2 * (2 * middle - left - right) + 1e-30), -1, 1)
-        return float(near.start + top + shift - (bins - 1)) / 2
-
-    parts = [peak(slice(part, None, 4)) for part in range(min(4, len(measured)))]
-    scatter = np.std(parts) / np.sqrt(max(len(parts) - 1, 1))
-    return _Estimate(peak(slice(None)), float(scatter) + 0.02 * blur)
+    # The added term keeps a sliver of overlap from winning by chance, but would pull the peak.
+    rough = margin + int((agreement / (energy + 0.02 * energy.max()))[margin : 2 * bins - 1 - margin].argmax())
+    scores = agreement / (energy + 1e-9 * energy.max())
+    top = rough - 2 + int(scores[rough - 2 : rough + 3].argmax())
+    left, score, right = scores[top - 1 : top + 2]
+    curvature = 2 * score - left - right
+    if score < _LEAST_MATCH or curvature <= 0:
+        return None
+    # The peak is as certain as it is sharp and high, and as there are independent features under it.
+    overlapping = other[..., max(0, top - bins + 1) : top + 1] ** 2
+    features = overlapping.sum() ** 2 / (overlapping**2).sum() / blur / np.sqrt(len(views))
+    error = np.sqrt(max(1 - score**2, 0) / (score * curvature * features)) / 2
+    return _Estimate(float(top + (right - left) / (2 * curvature) - (bins - 1)) / 2, float(error) + _BLUR_ERROR * blur)

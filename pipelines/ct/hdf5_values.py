@@ -44,11 +44,16 @@ def number_at(file: h5py.File, name: str) -> float | None:
     return value if np.isfinite(value) else None
 
 
+def millimetres_per_unit(dataset: h5py.Dataset) -> float:
+    """Zero if the dataset's unit is not a length."""
+    return _MILLIMETRES.get(unit_of(dataset).lower().removesuffix("s"), 0.0)
+
+
 def millimetres_at(file: h5py.File, *names: str) -> float | None:
     """The first of the datasets that holds a length. A number with no unit is not one."""
     for name in names:
         value = number_at(file, name)
-        if value and (size := _MILLIMETRES.get(unit_of(file[name]).lower().removesuffix("s"))):
+        if value and (size := millimetres_per_unit(file[name])):
             return abs(value) * size
     return None
 

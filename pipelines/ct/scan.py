@@ -54,6 +54,8 @@ class CtScan(Scan):
     #: Other files that were read, such as linked angles.
     companions: tuple[Path, ...] = ()
     exam: dict[str, Any] = field(default_factory=dict, repr=False)
+    #: Per mm, for a format whose HU put air, not vacuum, at -1000.
+    air_attenuation: float = 0.0
     widening: Widening = field(default_factory=Widening)
     calibration: "CtCalibration | None" = None
 
@@ -106,7 +108,10 @@ class CtScan(Scan):
         sample = scan.source.read(self._sample_slices())
         scan = scan._checked(sample)._centred(sample)._widened(sample)
         prepared, _ = scan._prepare(sample)
-        return replace(scan, calibration=calibrate(prepared, scan.widening.of_geometry(scan.geometry)))
+        calibration = calibrate(prepared, scan.widening.of_geometry(scan.geometry))
+        seen, factor = calibration.noise, self.source.hidden_noise
+        noise = replace(seen, constant=factor * seen.constant, per_count=factor * seen.per_count)
+        return replace(scan, calibration=replace(calibration, noise=noise))
 
     def group_size(self) -> int:
         return max(1, min(_GROUP_SIZE, _GROUP_BYTES // self.bytes_per_slice()))
@@ -170,4 +175,4 @@ class CtScan(Scan):
 
     def _to_output(self, attenuation: NDArray[np.float32]) -> NDArray[np.float32]:
         image, water = self.widening.crop(attenuation), self.acquisition.water_attenuation_per_mm
-        return (1000 * (image / np.float32(water) - 1)) if water else image
+        return (image - water) * (1000 / (water - self.air_attenuation)) if water else image

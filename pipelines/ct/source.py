@@ -3,12 +3,16 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import ClassVar
 
 from pipelines.ct.data import Sinograms
 
 
 class SinogramSource(ABC):
     """A small, picklable handle that reads some slices' sinograms and no others."""
+
+    #: How many times the noise's variance exceeds what differences of neighbouring rays show of it.
+    hidden_noise: ClassVar[float] = 1.0
 
     @property
     @abstractmethod

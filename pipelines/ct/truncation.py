@@ -33,12 +33,15 @@ class Widening:
     @classmethod
     def needed_for(cls, sample: Sinograms, geometry: Geometry) -> "Widening":
         shadow = shadow_of(sample, geometry)
-        sides = _open_sides(shadow, geometry)
+        sides = _open_sides(shadow.any(0), geometry)
         widths = [_shadow_ends(sample.line_integrals, geometry, side)[1].max() if sides[side] else 0 for side in (0, 1)]
-        before, after = (ceil(width) for width in widths)
-        reach = np.abs(cls((before, after)).of_geometry(geometry).ray_offsets)
-        radius = reach[np.pad(shadow, (before, after), mode="edge")].max(initial=0)
-        return cls((before, after), max(0, ceil(radius / geometry.pixel_size - min(geometry.image_shape) / 2 - 0.01)))
+        bins = (ceil(widths[0]), ceil(widths[1]))
+        # A square holds the object if its shadow holds the object's in every view.
+        wide, (views, rays) = cls(bins).of_geometry(geometry), np.nonzero(np.pad(shadow, [(0, 0), bins], mode="edge"))
+        directions = wide.angles[views] - wide.fan_angles[rays]
+        half_sides = np.abs(wide.ray_offsets[rays]) / (np.abs(np.cos(directions)) + np.abs(np.sin(directions)))
+        excess = half_sides.max(initial=0) / geometry.pixel_size - min(geometry.image_shape) / 2
+        return cls(bins, ceil(excess) if excess > 1 else 0)
 
     def of_geometry(self, geometry: Geometry) -> Geometry:
         (before, after), (rows, columns) = self.bins, geometry.image_shape
@@ -77,11 +80,11 @@ class Widening:
 
 
 def shadow_of(sample: Sinograms, geometry: Geometry) -> NDArray[np.bool_]:
-    """The bins that the object covers in some view of some slice."""
+    """(view, bin): the rays that cross the object in some slice."""
     smooth = _smooth_over_views(sample.line_integrals, geometry)
-    profile = smooth.max((0, 1))
     noise = 1.5 * np.median(np.abs(np.diff(smooth[:, :: geometry.views // 16 + 1], 2))) / np.sqrt(6)
-    return profile > max(_SHADOW_LEVEL * np.quantile(profile, 0.98), 6 * noise)
+    level = max(_SHADOW_LEVEL * np.quantile(smooth.max((0, 1)), 0.98), 6 * noise)
+    return (np.minimum(smooth, sample.line_integrals) > level).any(0)
 
 
 def _open_sides(shadow: NDArray[np.bool_], geometry: Geometry) -> list[bool]:
