@@ -9,26 +9,36 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from pipelines.cluster.process import tune_memory
 from pipelines.readers import open_scan
-from pipelines.scan import SliceGroup, as_output
+from pipelines.scan import Scan, SliceGroup, as_output
 from pipelines.settings import Settings
 from pipelines.solving import solve_group
 from recon.result import SliceResult
 
 CPU = torch.device("cpu")
+_SCRATCH = tempfile.TemporaryDirectory()
+
+
+def prepared_scan(path: Path, **settings: Any) -> Scan:
+    """Open, stage and calibrate a scan. What it stages is removed when this process ends."""
+    tune_memory()  # as in a worker
+    scan, scratch = open_scan(path, Settings(**settings)), Path(tempfile.mkdtemp(dir=_SCRATCH.name))
+    for task in scan.staging(scratch):
+        task()
+    return scan.calibrated(scratch)
 
 
 def load_slices(path: Path, indices: Sequence[int] | None = None, **settings: Any) -> SliceGroup:
-    """Open and calibrate a scan, and build the problem of the slices `indices`, or of all."""
-    scan = open_scan(path, Settings(**settings))
-    with tempfile.TemporaryDirectory() as scratch:
-        for task in scan.staging(Path(scratch)):
-            task()
-        return scan.calibrated(Path(scratch)).load(indices or range(scan.info.slice_count), CPU)
+    """The problem of the slices `indices` of a scan, or of all."""
+    scan = prepared_scan(path, **settings)
+    return scan.load(indices or range(scan.info.slice_count), CPU)
 
 
 def solve_slices(group: SliceGroup, **settings: Any) -> tuple[NDArray[np.float32], list[SliceResult]]:
     """The images as `recon run` would store them, with NaN for a slice that diverged, and the results."""
+    if settings.get("algorithm") == "direct":
+        return as_output(group.direct), []
     results = solve_group(group.problem, Settings(**settings), CPU)
     images = [
         np.full(group.direct.shape[1:], np.nan) if result.image is None else group.finish(position, result.image)

@@ -16,7 +16,7 @@ import psutil
 
 RECON = Path(sys.executable).with_name("recon")
 ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "MKL", "OPENBLAS", "NUMBA")}
-_SAMPLING_SECONDS = 0.1
+_SAMPLING_SECONDS = 0.25
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,7 @@ class Usage:
     #: The highest resident memory of any one of those processes, and of the first alone.
     peak_mb: float
     first_process_peak_mb: float
+    first_process_cpu_seconds: float = 0.0
 
 
 def run_command(*command: object, environment: Mapping[str, str] | None = None) -> Usage:
@@ -40,8 +41,10 @@ def run_command(*command: object, environment: Mapping[str, str] | None = None) 
         process = subprocess.Popen(words, env={**os.environ, **(environment or {})}, stdout=log, stderr=log)
         sampler = threading.Thread(target=_sample, args=(process.pid, finished, peak_bytes, cpu_seconds), daemon=True)
         sampler.start()
-        status = process.wait()
+        os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)  # its own CPU time can be read until it is reaped
         wall = time.perf_counter() - start
+        own_cpu = sum(psutil.Process(process.pid).cpu_times()[:2])
+        status = process.wait()
         finished.set()
         sampler.join()
         if status:
@@ -49,7 +52,7 @@ def run_command(*command: object, environment: Mapping[str, str] | None = None) 
             raise RuntimeError(f"{' '.join(words)} ended with status {status}:\n{log.read()[-3000:]}")
     # The kernel's count is exact, but misses processes that the command did not wait for.
     cpu = max(_children_cpu_seconds() - cpu_before, sum(cpu_seconds.values()))
-    return Usage(wall, cpu, max(peak_bytes.values(), default=0) / 1e6, peak_bytes.get(process.pid, 0) / 1e6)
+    return Usage(wall, cpu, max(peak_bytes.values(), default=0) / 1e6, peak_bytes.get(process.pid, 0) / 1e6, own_cpu)
 
 
 def run_recon(*arguments: object, environment: Mapping[str, str] | None = None) -> Usage:
@@ -74,8 +77,14 @@ def _children_cpu_seconds() -> float:
 
 def _sample(pid: int, finished: threading.Event, peak_bytes: dict[int, int], cpu_seconds: dict[int, float]) -> None:
     while not finished.wait(_SAMPLING_SECONDS):
-        with suppress(psutil.Error):
+        with suppress(psutil.Error, OSError):
             first = psutil.Process(pid)
             for process in (first, *first.children(recursive=True)):
-                peak_bytes[process.pid] = max(peak_bytes.get(process.pid, 0), process.memory_info().rss)
+                peak_bytes[process.pid] = max(peak_bytes.get(process.pid, 0), _peak_bytes(process.pid))
                 cpu_seconds[process.pid] = sum(process.cpu_times()[:2])
+
+
+def _peak_bytes(pid: int) -> int:
+    """Linux's record of the highest resident memory so far, so that no peak falls between two samples."""
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    return next((1024 * int(line.split()[1]) for line in lines if line.startswith("VmHWM")), 0)
