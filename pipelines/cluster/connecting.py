@@ -20,7 +20,7 @@ from pipelines.cluster.worker import Requirements
 from pipelines.errors import InputError
 from pipelines.settings.run import ClusterSettings
 
-_CONNECT_SECONDS = 10
+CONNECT_SECONDS = 10
 #: What a worker takes before it holds any slice.
 _WORKER_BYTES = 1 << 30
 
@@ -32,7 +32,7 @@ def dask_pool(
     denoiser: str | None,
     slices: int | None,
     slice_bytes: int,
-    on_waiting: Callable[[str], None],
+    notify: Callable[[str], None],
 ) -> Iterator[DaskPool]:
     """A pool whose workers have been checked. `slices` and `slice_bytes` bound the default size of a local one."""
     with ExitStack() as stack:
@@ -46,10 +46,10 @@ def dask_pool(
                 workers = settings.workers or max(1, min(CPU_COUNT, affordable, slices or CPU_COUNT))
                 client, expected = _start_local(stack, cluster, workers, settings)
             else:
-                client = _connect(cluster, settings)
+                client = connect(cluster, settings)
                 stack.callback(_close, client)
         requirements = Requirements.of_this_process(settings.device, denoiser)
-        pool = DaskPool(client, requirements, settings.worker_timeout, on_waiting, isinstance(cluster, Spawner))
+        pool = DaskPool(client, requirements, settings.worker_timeout, notify, isinstance(cluster, Spawner))
         stack.callback(pool.close)
         pool.check_workers(expected)
         yield pool
@@ -76,7 +76,8 @@ def _start_local(stack: ExitStack, spawner: Spawner, workers: int, settings: Clu
     )
 
 
-def _connect(scheduler: str, settings: ClusterSettings) -> Client:
+def connect(scheduler: str, settings: ClusterSettings) -> Client:
+    """A client for an address or a scheduler file. Raises InputError within seconds if there is none to be had."""
     is_address = "://" in scheduler or re.fullmatch(r"[^/]+:\d+", scheduler)
     address = scheduler if is_address else _address_in(Path(scheduler).expanduser())
     given = {
@@ -94,7 +95,7 @@ def _connect(scheduler: str, settings: ClusterSettings) -> Client:
     if address.startswith("tls://") and not has_certificate:
         raise InputError(f"{address} needs a TLS certificate: give --tls-ca-file, --tls-cert and --tls-key")
     try:
-        return Client(address, security=security, timeout=_CONNECT_SECONDS, set_as_default=False)
+        return Client(address, security=security, timeout=CONNECT_SECONDS, set_as_default=False)
     except Exception as error:
         causes = [error, error.__cause__, error.__context__]
         if tls_error := next((cause for cause in causes if isinstance(cause, ssl.SSLError)), None):
@@ -105,7 +106,7 @@ def _connect(scheduler: str, settings: ClusterSettings) -> Client:
 
 def _address_in(scheduler_file: Path) -> str:
     """Dask itself would wait for the file for ever."""
-    deadline = time.monotonic() + _CONNECT_SECONDS
+    deadline = time.monotonic() + CONNECT_SECONDS
     while True:
         try:
             return str(json.loads(scheduler_file.read_bytes())["address"])
@@ -132,3 +133,6 @@ def _quiet_logs() -> Iterator[None]:
     finally:
         for logger, level in zip(loggers, levels, strict=True):
             logger.setLevel(level)
+
+
+_connect = connect  # TEMPORARY

@@ -1,4 +1,4 @@
-"""A pool of Dask workers that never waits for ever."""
+"""A pool of Dask workers that may come and go, and that is never waited on for ever."""
 
 import time
 from collections.abc import Callable
@@ -6,12 +6,12 @@ from concurrent.futures import CancelledError
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import count
 from pathlib import Path
 from queue import Empty, SimpleQueue
 from secrets import token_hex
 from typing import Any
 
+import dask
 from distributed import Client, Future, KilledWorker
 
 from pipelines.cluster.pool import ClusterLost, Outcome, Pool, Task, TaskLost
@@ -22,7 +22,6 @@ _ANSWER_SECONDS = 120
 _CENSUS_SECONDS = 2
 #: Tasks count their own deaths and give up in time. This bounds those that die before they can count.
 _MOST_SUBMISSIONS = 12
-_RESUME = "finished slices are kept, and the same command resumes"
 
 
 @dataclass(frozen=True)
@@ -41,40 +40,44 @@ class DaskPool(Pool):
         client: Client,
         requirements: Requirements,
         worker_timeout: float,
-        on_waiting: Callable[[str], None],
+        notify: Callable[[str], None],
         is_local: bool,
     ) -> None:
         self._client, self._requirements, self._is_local = client, requirements, is_local
-        self._worker_timeout, self._on_waiting = worker_timeout, on_waiting
+        self._worker_timeout, self._notify = worker_timeout, notify
         self._pending: dict[Future, _Submission] = {}
         self._finished: SimpleQueue[Future] = SimpleQueue()
-        # Dask answers a key that it has seen with the old result, so every key is new.
-        self._keys = (f"{token}{number:x}" for token in [token_hex(8)] for number in count())
+        #: By address: what the scheduler says of the workers that can take tasks.
         self._workers: dict[str, dict[str, Any]] = {}
+        self._unfit: set[str] = set()
+        #: `with dask.annotate(workers=[...])` confines a run to part of a cluster.
+        self._chosen = dask.get_annotations().get("workers")
         self._counted = self._last_staffed = time.monotonic()
         self._said_waiting = False
         self.slots = self.capacity = 1
 
     def check_workers(self, expected: int) -> None:
         """Wait for so many workers and check them. Raises InputError if there are none, or one is unfit."""
+        deadline = time.monotonic() + self._worker_timeout
         try:
-            self._count_workers()
+            self._take_census()
             demand = None if self._workers or self._is_local else self._client.submit(int, pure=False)
-            while len(self._workers) < expected and time.monotonic() < self._last_staffed + self._worker_timeout:
-                time.sleep(0.01 if self._is_local else 0.2)
-                self._count_workers(expected)
+            while not self._workers or (len(self._workers) < expected and time.monotonic() < deadline):
+                time.sleep(0.02 if self._is_local else 0.2)
+                self._take_census()
             del demand  # it was there to wake an adaptive cluster
         except ClusterLost as error:
-            raise InputError(str(error).removesuffix(f"; {_RESUME}")) from None
-        memories = self._check(self._requirements)
+            raise InputError(error.cause) from None
+        memories = self._require(self._requirements)
         if memories and None not in memories.values():
             self.device_memory = min(memory // self._workers[name]["nthreads"] for name, memory in memories.items())
         limits = [w["memory_limit"] // w["nthreads"] for w in self._workers.values() if w["memory_limit"]]
         self.host_memory = min(limits, default=None)
 
-    def check_visible(self, paths: list[Path]) -> None:
+    def check_visible(self, lasting: list[Path], passing: list[Path]) -> None:
         if not self._is_local:
-            self._check(replace(self._requirements, paths=tuple(paths)))
+            self._require(replace(self._requirements, paths=(*lasting, *passing)))
+            self._requirements = replace(self._requirements, paths=tuple(lasting))
 
     def submit(self, task: Task, name: str, ticket: Any) -> None:
         self._submit(_Submission(task, name, ticket))
@@ -82,7 +85,7 @@ class DaskPool(Pool):
     def next_finished(self) -> tuple[Any, Outcome]:
         while True:
             if time.monotonic() > self._counted + _CENSUS_SECONDS:
-                self._count_workers()
+                self._take_census()
             try:
                 future = self._finished.get(timeout=_CENSUS_SECONDS)
             except Empty:
@@ -90,16 +93,10 @@ class DaskPool(Pool):
             submission = self._pending.pop(future)
             try:
                 return submission.ticket, future.result(timeout=_CENSUS_SECONDS + self._worker_timeout)
-            except InputError as error:
-                raise ClusterLost(f"{error}; {_RESUME}") from None
-            except (KilledWorker, CancelledError, TimeoutError):
-                self._count_workers()  # raises if it is the scheduler that is gone
-                if submission.number == _MOST_SUBMISSIONS:
-                    return submission.ticket, Outcome(TaskLost(f"no worker survived its {submission.name} task"))
-                self._submit(replace(submission, number=submission.number + 1))
             except Exception as error:
-                self._count_workers()
-                return submission.ticket, Outcome(TaskLost(f"a worker could not run its task: {error!r}"))
+                if not self._try_again(submission, error):
+                    cause = f"no worker could finish its {submission.name} task ({type(error).__name__})"
+                    return submission.ticket, Outcome(TaskLost(cause))
             finally:
                 future.release()
 
@@ -111,53 +108,83 @@ class DaskPool(Pool):
 
     def _submit(self, submission: _Submission) -> None:
         call = partial(run_task, submission.task, self._requirements)  # as one object, which Dask does not search
+        key = f"{submission.name}-{token_hex(12)}"  # Dask would answer a key that it has seen with the old result
+        allowed = list(self._workers) if self._unfit and self._workers else None
         try:
-            future = self._client.submit(call, key=f"{submission.name}-{next(self._keys)}")
+            future = self._client.submit(call, key=key, workers=allowed, allow_other_workers=bool(allowed))
         except Exception:
-            self._count_workers()
+            self._take_census()
             raise
         self._pending[future] = submission
         future.add_done_callback(self._finished.put)
 
-    def _count_workers(self, needed: int = 1) -> None:
+    def _try_again(self, submission: _Submission, error: Exception) -> bool:
+        """Tasks catch their own errors, so this one is about a worker that died, or that joined late and is unfit."""
+        self._take_census()
+        if not isinstance(error, KilledWorker | CancelledError | TimeoutError):
+            for name, answer in self._examine(self._requirements).items():
+                if isinstance(answer, InputError):
+                    self._notify(f"not using worker {name}: {answer}")
+                    self._unfit.add(name)
+                    del self._workers[name]
+        if self._unfit and not self._workers:  # no fault of the task's; the census ends the wait
+            time.sleep(1 / self.capacity)
+            self._submit(submission)
+        elif submission.number < _MOST_SUBMISSIONS:
+            self._submit(replace(submission, number=submission.number + 1))
+        else:
+            return False
+        return True
+
+    def _take_census(self) -> None:
         """Follow the cluster's size. Raises ClusterLost if the scheduler is gone, or workers stay away too long."""
         client = self._client
         try:
             identity = client.sync(client.scheduler.identity, n_workers=-1, callback_timeout=_ANSWER_SECONDS)
         except Exception:
-            raise ClusterLost(f"lost the connection to the scheduler; {_RESUME}") from None
-        self._workers = {name: worker for name, worker in identity["workers"].items() if worker["status"] == "running"}
-        self._counted = time.monotonic()
+            raise ClusterLost("lost the connection to the scheduler") from None
+        present = {name: w for name, w in identity["workers"].items() if not self._chosen or name in self._chosen}
+        self._unfit &= present.keys()
+        self._workers = {name: w for name, w in present.items() if w["status"] == "running" and name not in self._unfit}
         self.slots = max(1, sum(worker["nthreads"] for worker in self._workers.values()))
         # A task in reserve hides the network and shows an adaptive cluster the demand. Locally it would only
         # wait behind a busy worker at the end of a run.
         self.capacity = self.slots if self._is_local else 2 * self.slots + 1
-        waited = self._counted - self._last_staffed
-        if len(self._workers) >= needed:
-            self._last_staffed, self._said_waiting = self._counted, False
-        elif not self._workers and waited > self._worker_timeout:
-            raise ClusterLost(f"the cluster has had no worker for {waited:.0f} s (see --worker-timeout); {_RESUME}")
-        elif not self._workers and waited > 5 and not self._said_waiting:
-            self._on_waiting(f"waiting up to {self._worker_timeout:g} s for a worker")
+        # Time in which the client was not looking, such as a laptop's sleep, is not time without workers.
+        now = time.monotonic()
+        self._last_staffed += max(0.0, now - self._counted - 2 * _CENSUS_SECONDS)
+        self._counted = now
+        if self._workers:
+            self._last_staffed, self._said_waiting = now, False
+        elif now - self._last_staffed > self._worker_timeout:
+            raise ClusterLost(f"the cluster has had no usable worker for {self._worker_timeout:g} s (--worker-timeout)")
+        elif now - self._last_staffed > 5 and not self._said_waiting:
+            self._notify(f"waiting up to {self._worker_timeout:g} s for a worker")
             self._said_waiting = True
 
-    def _check(self, requirements: Requirements) -> dict[str, Any]:
-        """Each worker's GPU memory. One that dies meanwhile is left out."""
-        if not self._workers:
-            raise InputError(f"the cluster has had no worker for {self._worker_timeout:g} s (see --worker-timeout)")
-        try:
-            answers = self._client.run(
-                check_worker,
-                requirements,
-                workers=list(self._workers),
-                on_error="return",
-                callback_timeout=_ANSWER_SECONDS,
-            )
-        except TimeoutError:
-            raise InputError(f"some workers did not answer within {_ANSWER_SECONDS} s") from None
+    def _require(self, requirements: Requirements) -> dict[str, Any]:
+        """Each worker's GPU memory. Raises InputError for the first that is unfit."""
+        answers = self._examine(requirements)
         for name, answer in answers.items():
             if isinstance(answer, InputError):
-                raise InputError(str(answer) if self._is_local else f"worker {name}: {answer}")
-            if isinstance(answer, Exception) and not isinstance(answer, OSError):
-                raise InputError(f"worker {name}: it needs {requirements.versions}, like the client ({answer!r})")
-        return {name: answer for name, answer in answers.items() if not isinstance(answer, Exception)}
+                raise answer if self._is_local else InputError(f"worker {name}: {answer}")
+        return answers
+
+    def _examine(self, requirements: Requirements) -> dict[str, Any]:
+        """For each worker, its GPU memory or an InputError. One that dies meanwhile is left out."""
+        names = list(self._workers)
+        if not names:
+            return {}
+        try:
+            answers = self._client.run(
+                check_worker, requirements, workers=names, on_error="return", callback_timeout=_ANSWER_SECONDS
+            )
+        except (TimeoutError, OSError):
+            raise ClusterLost(f"some workers did not answer within {_ANSWER_SECONDS} s") from None
+        return {
+            name: InputError(f"it needs {requirements.versions}, like the client ({answer!r})")
+            if isinstance(answer, Exception) and not isinstance(answer, InputError)
+            else answer
+            for name, answer in answers.items()
+            if not isinstance(answer, OSError | KeyError)
+        }

@@ -37,7 +37,8 @@ def serve(client: Connection) -> None:
     gc.disable()
     import torch
 
-    for module in ("distributed", *client.recv()):
+    import_module("pipelines.cluster.worker")
+    for module in client.recv():
         import_module(module)
     gc.freeze()  # a collection in a worker would copy every page that it shares
     gc.enable()

@@ -28,7 +28,11 @@ class TaskLost(Exception):
 
 
 class ClusterLost(ConnectionError):
-    """The run cannot go on. What was finished is kept."""
+    """The run cannot go on."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(f"{cause}; finished slices are kept, and the same command resumes")
+        self.cause = cause
 
 
 def execute(task: Task, worker: str) -> Outcome:
@@ -58,8 +62,8 @@ class Pool(ABC):
     def next_finished(self) -> tuple[Any, Outcome]:
         """Wait for a task to finish. Raises ClusterLost rather than wait for ever."""
 
-    def check_visible(self, paths: list[Path]) -> None:  # noqa: B027
-        """Raise InputError if a worker cannot see one of the paths."""
+    def check_visible(self, lasting: list[Path], passing: list[Path]) -> None:  # noqa: B027
+        """Raise InputError if a worker cannot see a path. Workers that join later must see the lasting ones."""
 
 
 class InProcessPool(Pool):

@@ -63,9 +63,6 @@ def run_task(task: Task, requirements: Requirements) -> Outcome:
     if not worker.address.startswith("inproc://"):  # else it is a thread of the caller's own process
         dedicate_to_one_thread()
         tune_memory()
-    try:
-        _check_once(requirements)
-    except InputError as error:
-        raise InputError(f"worker {worker.address}: {error}") from None
+    _check_once(requirements)
     set_task_threads(1)
     return execute(task, str(worker.name))

@@ -50,7 +50,7 @@ def run_and_summarise(arguments: argparse.Namespace, settings: Settings, reader:
 
 
 class _TerminalProgress(Progress):
-    """A bar on a terminal. Elsewhere, only a long wait is mentioned."""
+    """A bar on a terminal. Elsewhere, only notices are printed."""
 
     def __init__(self) -> None:
         self._bar: Any = None
@@ -73,8 +73,8 @@ class _TerminalProgress(Progress):
         if self._bar is not None:
             self._bar.set_postfix_str(f"scans finished: {self._scans}")
 
-    def waiting(self, reason: str) -> None:
-        (self._bar.write if self._bar is not None else print)(f"recon: {reason}", file=sys.stderr)
+    def notice(self, message: str) -> None:
+        (self._bar.write if self._bar is not None else print)(f"recon: {message}", file=sys.stderr)
 
     def close(self) -> None:
         if self._bar is not None:

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib import import_module
-from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
 
@@ -76,7 +75,7 @@ def blaming(path: Path) -> Iterator[None]:
 
 
 def _reader_of(source: Source, settings: Settings) -> ModuleType | None:
-    readers = (import_module(f"{__name__}.{name}") for name in READERS if find_spec(f"{__name__}.{name}"))
+    readers = (import_module(f"{__name__}.{name}") for name in READERS)
     return next((reader for reader in readers if reader.recognises(source, settings)), None)
 
 

@@ -1,12 +1,10 @@
 """A scan's last task: write the volume and the reports inside the store, for the client to publish."""
 
-import json
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from tempfile import mkdtemp
+from secrets import token_hex
 from time import perf_counter
 from typing import Any
 
@@ -21,7 +19,7 @@ from pipelines.running.fingerprint import content_digest, stamp
 from pipelines.running.plan import Plan
 from pipelines.running.results import ScanResult
 from pipelines.volume import Volume
-from pipelines.writers.report import build_report, plain, summarise
+from pipelines.writers.report import build_report, plain, summarise, write_json
 
 
 @dataclass
@@ -30,13 +28,17 @@ class RunRecord:
 
     failures: dict[int, dict[str, Any]] = field(default_factory=dict)
     #: Worker seconds by stage, and "wall".
-    seconds: Counter[str] = field(default_factory=Counter)
+    seconds: dict[str, float] = field(default_factory=dict)
     workers: dict[str, dict[str, Any]] = field(default_factory=dict)
     provenance: dict[str, str | None] = field(default_factory=dict)
 
+    def add_seconds(self, seconds: dict[str, float]) -> None:
+        for stage, more in seconds.items():
+            self.seconds[stage] = self.seconds.get(stage, 0.0) + more
+
 
 def assemble(handle: Callable[[], Plan], destination: Destination, record: RunRecord) -> tuple[Path, ScanResult]:
-    """Returns a folder with the reports and, only if every slice is there, the volume under its final name."""
+    """Returns a folder that holds the reports as .json and .html and, only if every slice is there, the volume."""
     started, plan = perf_counter(), handle()
     scan, store, settings = plan.scan, plan.store, plan.settings
     with attempt(store, "writing"):
@@ -44,11 +46,11 @@ def assemble(handle: Callable[[], Plan], destination: Destination, record: RunRe
         entries = [store.entry(n) if store.holds(n) else record.failures[n] for n in range(scan.info.slice_count)]
         complete = all("error" not in entry for entry in entries)
         tags = scan.exam_tags() if destination.format == "dicom" else {}
-        readers = (partial(_read, plan, part) for part in ("image", "direct"))
-        volume = Volume(scan.info, settings, next(readers), next(readers), store.fingerprint, tags)
-        folder = Path(mkdtemp(dir=store.run_folder))
-        folder.chmod(store.run_folder.stat().st_mode)
-        report = build_report(volume, entries, complete, private=[scan.path, *scan.path.parents[:1], store.root])
+        read, read_direct = partial(_read, plan, "image"), partial(_read, plan, "direct")
+        volume = Volume(scan.info, settings, read, read_direct, store.fingerprint, tags)
+        folder = store.run_folder / token_hex(6)  # Dask may run a task twice
+        folder.mkdir()
+        report = build_report(volume, entries, complete, private=[scan.path, scan.path.parent, store.root])
         report |= {"workers": record.workers, "provenance": record.provenance}
         if complete:
             report["provenance"] |= {"output": _write_volume(volume, destination, folder / destination.path.name)}
@@ -56,7 +58,7 @@ def assemble(handle: Callable[[], Plan], destination: Destination, record: RunRe
                 from pipelines.scoring import score
 
                 report["reference"] = score(volume, settings.reference)
-        record.seconds.update(dict.fromkeys(("write", "wall"), perf_counter() - started))  # type: ignore[arg-type]
+        record.add_seconds(dict.fromkeys(("write", "wall"), perf_counter() - started))
         report = plain(report | {"seconds": record.seconds})
         _write_reports(volume, report, folder)
     return folder, summarise(report)
@@ -85,8 +87,8 @@ def _write_volume(volume: Volume, destination: Destination, path: Path) -> str:
 
 
 def _write_reports(volume: Volume, report: dict[str, Any], folder: Path) -> None:
-    (folder / ".json").write_text(json.dumps(report, indent=1, allow_nan=False), encoding="utf-8")
-    flush(folder / ".json")
     from pipelines.writers.html import write_report
 
+    write_json(report, folder / ".json")
+    flush(folder / ".json")
     write_report(volume, report, folder / ".html")

@@ -61,7 +61,7 @@ def run_batch(
         results[job.input] = replace(result, name=layout.name_of(job.input))
         progress.scan_finished(results[job.input])
 
-    with _tidy_folders(layout), _batch_lock(layout, settings) as resuming:
+    with _tidy_folders(layout), _batch_lock(layout, settings, results) as resuming:
         digest, redo = settings_digest(settings, model_digest), settings.overwrite and not resuming
         batch = Batch(settings, digest, reader, denoiser, progress, len(layout.jobs), redo)
         _run_scans((ScanRun(job, batch, finished) for job in layout.jobs), batch, cluster)
@@ -108,7 +108,9 @@ def _run_scans(runs: Iterator[ScanRun], batch: Batch, cluster: "Client | Spawner
                 flow.take()  # leads to its end, with no task on the way
             return
         batch.pool = stack.enter_context(_open_pool(cluster, batch, to_do, saw_all))
-        batch.pool.check_visible([path for run in to_do[:1] for path in (run.job.input, run.job.destination.store)])
+        for run in to_do[:1]:
+            store = run.job.destination.store
+            batch.pool.check_visible(lasting=[run.job.input, store.parent], passing=[store])
         drive(chain(flows, (Flow(run.stages()) for run in runs)), batch.pool)
 
 
@@ -143,13 +145,17 @@ def _open_pool(cluster: "Client | Spawner | str", batch: Batch, to_do: list[Scan
 
     model = settings.denoiser if batch.denoiser is None and settings.algorithm != "direct" else None
     slice_bytes = max((scan.bytes_per_slice() for scan in scans), default=0)
-    with dask_pool(cluster, settings, model, slices, slice_bytes, batch.progress.waiting) as pool:
+    with dask_pool(cluster, settings, model, slices, slice_bytes, batch.progress.notice) as pool:
         yield pool
 
 
 @contextmanager
-def _batch_lock(layout: Layout, settings: Settings) -> Iterator[bool]:
-    """Keep a second run out of a folder of results. Yields whether an interrupted run left its lock file there."""
+def _batch_lock(layout: Layout, settings: Settings, results: dict[Path, ScanResult]) -> Iterator[bool]:
+    """Keep a second run out of a folder of results.
+
+    The lock file stays while there is something to resume. Yields whether it was there already,
+    in which case even --overwrite skips the scans that are up to date.
+    """
     if layout.batch_folder is None:
         yield False
         return
@@ -164,7 +170,8 @@ def _batch_lock(layout: Layout, settings: Settings) -> Iterator[bool]:
             if not resuming:
                 marker.unlink()
             raise
-        marker.unlink()
+        if all(result.status != "failed" or result.refused for result in results.values()):
+            marker.unlink()
 
 
 @contextmanager

@@ -1,10 +1,13 @@
 """What can go wrong in a task, and how far each kind reaches: a slice, a scan or the run."""
 
 import errno
-from collections.abc import Iterator
+import logging
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from traceback import extract_tb
+from typing import Any
 
 from pipelines.errors import InputError
 from pipelines.running.store import SliceStore
@@ -15,6 +18,31 @@ MOST_DEATHS = 3
 
 class EndsItsWorker(Exception):
     """Every worker that tried this task died."""
+
+
+@dataclass(eq=False)
+class ScanFailure(Exception):
+    """Ends one scan. Tasks return it rather than raise, since the original error may not survive pickling."""
+
+    message: str
+    #: Whether the cause is bad input or usage.
+    refused: bool = False
+    disk_full: bool = False
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ScanFailure, (self.message, self.refused, self.disk_full)
+
+
+def guarded(task: Callable[[], Any], input_path: Path) -> Any:
+    """The task's value, or a ScanFailure."""
+    try:
+        return task()
+    except InputError as error:
+        return ScanFailure(str(error), refused=True)
+    except Exception as error:
+        if is_bad_input(error):
+            return ScanFailure(f"{input_path}: damaged data: {error}", refused=True)
+        return ScanFailure(describe(error), disk_full=is_disk_full(error))
 
 
 @contextmanager
@@ -45,10 +73,11 @@ def is_bad_input(error: BaseException) -> bool:
 
 
 def describe(error: BaseException) -> str:
-    """One line for the user. An unforeseen error also says where it was raised, for a bug report."""
+    """One line for the user. An unforeseen error also says where it was raised, and logs its traceback."""
     message = " ".join(str(error).split())
     if isinstance(error, InputError | EndsItsWorker):
         return message
+    logging.getLogger("pipelines").debug("a task failed", exc_info=error)
     frames = extract_tb(error.__traceback__)
     place = f" ({Path(frames[-1].filename).name}:{frames[-1].lineno})" if frames else ""
     return f"{type(error).__name__}: {message[:500]}{place}"

@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from pipelines.errors import InputError
+from pipelines.running.failures import is_disk_full
 
 # Some cluster file systems are mounted without locks. Every write is atomic, so a run goes on without one.
 _UNSUPPORTED = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
@@ -25,13 +26,15 @@ def locked(path: Path, guarded: Path) -> Iterator[None]:
 
 
 def _try_lock(path: Path, guarded: Path) -> int | None:
-    """None if the last holder deleted the file while we were taking it."""
+    """None if the last holder deleted the file or its folder while we were taking it."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
     except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        if is_disk_full(error):
             raise
+        if error.errno == errno.ENOENT and error.filename == str(path) and not path.parent.exists():
+            return None
         raise InputError.in_file(guarded, f"cannot be written: {error.strerror}") from None
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -68,5 +68,5 @@ class Progress:
     def scan_finished(self, result: ScanResult) -> None:
         """A scan is done, skipped or failed."""
 
-    def waiting(self, reason: str) -> None:
-        """Nothing can run at the moment."""
+    def notice(self, message: str) -> None:
+        """The run is waiting for workers, or has left one out."""

@@ -1,5 +1,6 @@
 """One scan's run as the client sees it: survey, staging, calibration, slices, assembly, publication."""
 
+import errno
 from collections.abc import Callable, Generator, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -15,7 +16,7 @@ from pipelines.errors import InputError
 from pipelines.readers import Reader
 from pipelines.running.assembly import RunRecord, assemble, check_unchanged
 from pipelines.running.driver import Stage
-from pipelines.running.failures import describe, is_bad_input, is_disk_full
+from pipelines.running.failures import ScanFailure, describe, guarded, is_disk_full
 from pipelines.running.grouping import Grouping
 from pipelines.running.layout import Job
 from pipelines.running.lock import locked
@@ -43,29 +44,9 @@ class Batch:
     pool: Pool | None = None
 
 
-@dataclass
-class ScanFailure(Exception):
-    """Ends one scan. Tasks return it rather than raise, since the original error may not survive pickling."""
-
-    message: str
-    refused: bool = False
-    disk_full: bool = False
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return ScanFailure, (self.message, self.refused, self.disk_full)
-
-
-def _guarded(task: Task, input_path: Path) -> Any:
-    try:
-        return task()
-    except Exception as error:
-        if is_bad_input(error):
-            unreadable = f"{input_path}: damaged data: {error}"
-            return ScanFailure(str(error) if isinstance(error, InputError) else unreadable, refused=True)
-        return ScanFailure(describe(error), disk_full=is_disk_full(error))
-
-
 class ScanRun:
+    """`stages` yields the work for a driver to run, and calls `on_finished` however the scan ends."""
+
     def __init__(self, job: Job, batch: Batch, on_finished: Callable[[Job, ScanResult], None]) -> None:
         self.job, self.batch, self._on_finished = job, batch, on_finished
         self.survey: Survey | None = None
@@ -83,39 +64,42 @@ class ScanRun:
             result = ScanResult("", "failed", message=str(error), refused=True)
         except ScanFailure as failure:
             result = ScanResult("", "failed", message=failure.message, refused=failure.refused)
+        except OSError as error:
+            if is_disk_full(error):
+                raise
+            result = ScanResult("", "failed", message=describe(error))
         self._on_finished(self.job, replace(result, seconds=perf_counter() - started))
 
     def _locked_stages(self) -> Generator[Stage, None, ScanResult]:
         batch, destination, started = self.batch, self.job.destination, perf_counter()
         task = partial(survey, self.job, batch.settings, batch.settings_digest, batch.reader, batch.redo)
-        yield from self._run("survey", [task], partial(setattr, self, "survey"))
+        yield from self._run("survey", [task], partial(setattr, self, "survey"))  # known before the next stage
         found = self.survey
         assert found is not None
         if found.finished:
             clear_store(destination.store)
             report = destination.report("json")
             return replace(found.finished, status="skipped", output=destination.path, report_path=report)
-        store = SliceStore(destination.store, found.fingerprint, token_hex(6))
-        try:
-            store.prepare()
-            plan = yield from self._compute(found, store)
-            yield from self._run_one("check", partial(check_unchanged, plan, found.input_stamp))
-        except ScanFailure as failure:
-            # No rerun can finish these slices, unless the input has only gone out of reach.
-            if failure.refused and self.job.input.exists():
-                clear_store(destination.store)
-            raise
-        self._record.provenance = found.provenance
-        self._record.seconds["wall"] = perf_counter() - started  # type: ignore[assignment]
-        folder, result = yield from self._run_one("write", partial(assemble, plan, destination, self._record))
-        return self._publish(folder, result)
+        with SliceStore(destination.store, found.fingerprint, token_hex(6)) as store:
+            try:
+                plan = yield from self._compute(found, store)
+                yield from self._run_one("check", partial(check_unchanged, plan, found.input_stamp))
+            except ScanFailure as failure:
+                # No rerun can finish these slices, unless the input has only gone out of reach.
+                if failure.refused and self.job.input.exists():
+                    clear_store(destination.store)
+                raise
+            self._record.provenance = found.provenance
+            self._record.add_seconds({"wall": perf_counter() - started})
+            folder, result = yield from self._run_one("write", partial(assemble, plan, destination, self._record))
+            return self._publish(folder, result)
 
     def _compute(self, found: Survey, store: SliceStore) -> Generator[Stage, None, Callable[[], Plan]]:
         """Bring every slice into the store or into the record of failures."""
         batch, scan, pool = self.batch, found.scan, self.batch.pool
         assert pool is not None
         if not store.is_staged:
-            tasks = _guarded(partial(scan.staging, store.scratch), self.job.input)
+            tasks = guarded(partial(scan.staging, store.scratch), self.job.input)
             if isinstance(tasks, ScanFailure):
                 raise tasks
             yield from self._run("staging", (partial(stage, task, n, store) for n, task in enumerate(tasks)))
@@ -126,7 +110,7 @@ class ScanRun:
 
         def record(outcome: GroupOutcome) -> None:
             self._record.failures |= outcome.failures
-            self._record.seconds.update(outcome.seconds)
+            self._record.add_seconds(outcome.seconds)
             if outcome.largest_fit:
                 grouping.shrink_to(outcome.largest_fit)
             batch.progress.slices_finished(outcome.slices)
@@ -183,17 +167,17 @@ class ScanRun:
             if isinstance(value, ScanFailure):
                 if value.disk_full:
                     where = self.job.destination.path.parent
-                    raise OSError(f"{where}: no space left; make room, and the same command resumes")
+                    raise OSError(errno.ENOSPC, f"no space left in {where}; make room, and the same command resumes")
                 failures.append(value)
             elif keep:
                 keep(value)
             if name in ("survey", "staging", "calibration"):
-                self._record.seconds[name] += outcome.seconds  # type: ignore[assignment]
+                self._record.add_seconds({name: outcome.seconds})
             if outcome.worker:
                 self._record.workers[outcome.worker] = outcome.usage
             return not failures
 
-        yield Stage(name, (partial(_guarded, task, self.job.input) for task in tasks), receive)
+        yield Stage(name, (partial(guarded, task, self.job.input) for task in tasks), receive)
         if failures:
             raise failures[0]
 

@@ -1,8 +1,9 @@
 """The task that reconstructs a group of slices into the store. Whatever befalls one slice spares the others."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
@@ -24,7 +25,7 @@ class GroupOutcome:
     slices: int
     #: The report's entries of the slices that have no image.
     failures: dict[int, dict[str, Any]] = field(default_factory=dict)
-    seconds: Counter[str] = field(default_factory=Counter)
+    seconds: dict[str, float] = field(default_factory=partial(defaultdict, float))
     #: The largest number of slices that fitted, if the whole group ran out of memory.
     largest_fit: int | None = None
 
@@ -88,7 +89,9 @@ def _reconstruct(plan: Plan, indices: list[int], outcome: GroupOutcome) -> None:
         else:
             cause = entry["guarantee_reason"] if image is None else "the image is not finite"
             outcome.failures[index] = plain(entry | {"status": "diverged", "guarantee": "none", "error": cause})
-    outcome.seconds.update({"load": loaded - started, "solve": solved - loaded, "store": perf_counter() - solved})
+    outcome.seconds["load"] += loaded - started
+    outcome.seconds["solve"] += solved - loaded
+    outcome.seconds["store"] += perf_counter() - solved
 
 
 def _entry(index: int, result: "SliceResult | None") -> dict[str, Any]:

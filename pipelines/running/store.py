@@ -15,7 +15,7 @@ import shutil
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -45,7 +45,7 @@ class SliceStore:
     def is_staged(self) -> bool:
         return (self._folder / "staged").exists()
 
-    def prepare(self) -> None:
+    def __enter__(self) -> Self:
         """Make the folders, and remove whatever another input, setting or model left. Needs the lock."""
         stale = [*_fingerprint_folders(self.root), *self._folder.glob("run-*")]
         for folder in stale if self.is_staged else [*stale, self.scratch]:
@@ -53,6 +53,13 @@ class SliceStore:
                 shutil.rmtree(folder, ignore_errors=True)
         for folder in (self._folder / "slices", self.scratch, self.run_folder):
             folder.mkdir(parents=True, exist_ok=True)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        """Keep only what a later run can use."""
+        shutil.rmtree(self.run_folder, ignore_errors=True)
+        if not any(self._folder.glob("slices/*")) and not (self.is_staged and any(self.scratch.glob("*"))):
+            shutil.rmtree(self._folder, ignore_errors=True)
 
     def mark_staged(self) -> None:
         for file in self.scratch.rglob("*"):

@@ -45,7 +45,7 @@ def write(scans: Sequence[ScanResult], folder: Path, input_root: Path) -> Path:
     """Write summary.csv and index.html into the folder of results, and return the latter."""
     rows = [_row(scan, folder, input_root) for scan in scans]
     table = io.StringIO()
-    csv.writer(table).writerows([_COLUMNS, *([_as_text(cell) for cell in row] for row in rows)])
+    csv.writer(table).writerows([_COLUMNS, *([as_text(cell) for cell in row] for row in rows)])
     write_text(folder / "summary.csv", table.getvalue())
     write_text(folder / "index.html", _page(scans, rows, folder))
     return folder / "index.html"
@@ -77,7 +77,7 @@ def _row(scan: ScanResult, folder: Path, input_root: Path) -> list[str]:
     return [str(cell).encode(errors="replace").decode() for cell in cells]  # a file's name need not be UTF-8
 
 
-def _as_text(cell: str) -> str:
+def as_text(cell: str) -> str:
     """A spreadsheet would take a name such as =A1.h5 for a formula."""
     return f"'{cell}" if cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
 
@@ -95,3 +95,6 @@ def _page(scans: Sequence[ScanResult], rows: Sequence[list[str]], folder: Path) 
         f"{_PAGE_START}{_STYLE}<body><h1>{len(scans)} scans: {tally(scans)}</h1>\n"
         f"<table><thead><tr>{header}</tr></thead><tbody>\n{''.join(lines)}</tbody></table></body></html>\n"
     )
+
+
+_as_text = as_text  # TEMPORARY

@@ -1,5 +1,6 @@
 """The JSON report. It holds no path and no patient identifier: names of files and folders often are one."""
 
+import json
 import math
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -53,6 +54,13 @@ def build_report(
         "settings": recorded_settings(volume.settings),
         "slices": [e | {"error": _without(private, e["error"])} if "error" in e else e for e in entries],
     }
+
+
+def write_json(report: dict[str, Any], path: Path) -> None:
+    """One line for each slice, which keeps a long report short and easy to search."""
+    head = json.dumps({key: value for key, value in report.items() if key != "slices"}, indent=1, allow_nan=False)
+    slices = ",\n  ".join(json.dumps(entry, allow_nan=False) for entry in report["slices"])
+    path.write_text(f'{head.removesuffix("}").rstrip()},\n "slices": [\n  {slices}\n ]\n}}\n', encoding="utf-8")
 
 
 def recorded_settings(settings: Settings) -> dict[str, Any]:
