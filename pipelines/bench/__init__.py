@@ -1,0 +1,1 @@
+"""`recon bench`: timed runs over datasets, algorithms, denoisers and worker counts."""
