@@ -1,0 +1,56 @@
+"""CUDA against the CPU, in results and time: `pytest -m gpu -s`."""
+
+import time
+
+import pytest
+import torch
+
+from operators.ct.projector import StoredProjector, TensorProjector, make_projector
+from pipelines import Settings, reconstruct
+from pipelines.bench.datasets import simulated
+from pipelines.simulation.ct import parallel_geometry
+from tests.devices.jobs import calibrated, every_job, relative_error, run_on, write_scans
+from tests.pipelines.rigged_scans import read_volume
+
+pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")]
+#: CUDA convolves in TensorFloat-32, which keeps ten bits.
+TOLERANCE = 3e-3
+
+
+@pytest.fixture(scope="module")
+def scans(tmp_path_factory):
+    return write_scans(tmp_path_factory.mktemp("scans"), 256)
+
+
+@every_job
+def test_cuda_gives_the_cpu_result(scans, scan, settings, tmp_path, record_property):
+    opened = calibrated(scans, scan, settings, tmp_path)
+    images, seconds = {}, {}
+    for device in ("cpu", "cuda"):
+        run_on(device, opened, settings, iterations=1)  # loads the kernels
+        start = time.perf_counter()
+        images[device] = run_on(device, opened, settings, iterations=12)
+        seconds[device] = time.perf_counter() - start
+        record_property(f"{device}_seconds", seconds[device])
+    print(f"\n{scan} {settings}: CPU {seconds['cpu']:.2f} s, CUDA {seconds['cuda']:.2f} s")
+    assert relative_error(images["cuda"], images["cpu"]) < TOLERANCE
+
+
+@pytest.mark.parametrize("backend", [StoredProjector, TensorProjector])
+def test_cuda_projectors_match_the_cpu_and_their_adjoints(backend):
+    geometry, random = parallel_geometry(129, 47), torch.Generator().manual_seed(0)
+    image, data = torch.randn(3, 129, 129, generator=random), torch.randn(3, 47, 129, generator=random)
+    on_cpu, on_gpu = make_projector(geometry), backend(geometry, "cuda")
+    assert relative_error(on_gpu(image.cuda()).cpu().numpy(), on_cpu(image).numpy()) < 1e-5
+    assert relative_error(on_gpu.adjoint(data.cuda()).cpu().numpy(), on_cpu.adjoint(data).numpy()) < 1e-5
+
+
+@pytest.mark.parametrize("modality", ["ct", "mri"])
+def test_gpu_workers_give_the_cpu_volume(modality, tmp_path):
+    scan = simulated(modality, 16, 256, tmp_path)
+    for device in ("cpu", "cuda"):
+        settings = Settings(device=device, max_iterations=12, tolerance=0)
+        (result,) = reconstruct(scan.path, tmp_path / f"{device}.h5", settings).scans
+        assert {worker["device"] for worker in result.report()["workers"].values()} == {device}
+        print(f"\n{modality} volume on {device}: {result.slices / result.seconds:.1f} slices a second")
+    assert relative_error(read_volume(tmp_path / "cuda.h5"), read_volume(tmp_path / "cpu.h5")) < TOLERANCE
