@@ -1,9 +1,11 @@
 """Small random CT and MRI problems, for training the network through the iteration."""
 
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 import torch
+from scipy import ndimage
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -27,13 +29,15 @@ _CT_SIZE = 96
 _MRI_ROWS = 48  # readout positions are independent problems, so a strip will do
 
 
-def iteration_objective(images: PatchSource, synthetic: PatchSource) -> Objective:
-    """CT and MRI through the iteration, with plain denoising so that the network stays good at that too."""
-    terms: list[tuple[float, Objective]] = [
-        (1.0, ThroughIteration(_Scenes(images.favouring("CT"), synthetic).ct)),
-        (1.0, ThroughIteration(_Scenes(images.favouring("MR"), synthetic).mri)),
-        (1.0, GaussianDenoising(images, synthetic, batch=8, synthetic_share=0.7, complex_share=0.15)),
-    ]
+def iteration_objective(images: PatchSource, synthetic: PatchSource, modality: Literal["ct", "mri"]) -> Objective:
+    """Reconstruction through the iteration, with plain denoising so that the network stays good at that too."""
+    terms: list[tuple[float, Objective]]
+    if modality == "ct":
+        plain = GaussianDenoising(images, synthetic, batch=8, synthetic_share=0.75)
+        terms = [(1.0, ThroughIteration(_Scenes(images.favouring("CT"), synthetic).ct)), (1.5, plain)]
+    else:
+        plain = GaussianDenoising(images, synthetic, batch=3, size=48, complex_share=1.0)
+        terms = [(1.0, ThroughIteration(_Scenes(images.favouring("MR"), synthetic).mri)), (0.2, plain)]
 
     def objective(model: nn.Module, rng: np.random.Generator) -> Tensor:
         return torch.stack([weight * term(model, rng) for weight, term in terms]).sum()
@@ -93,18 +97,22 @@ class _Scenes:
 
     def _ct_image(self, rng: np.random.Generator) -> Tensor:
         kind = rng.random()
-        if kind < 0.08:  # a manufactured part: a few materials with sharp edges
-            levels = int(rng.integers(1, 4))
-            field = smooth_field(4 * _CT_SIZE, int(rng.integers(4, 14)), rng) + rng.uniform(0, 1)
-            image = functional.avg_pool2d((field.clamp(0, 1) * levels).ceil()[None] / levels, 4)[0] * 0.55
-        elif kind < 0.2:
+        if kind < 0.14:  # a manufactured part: a few even materials
+            levels = int(rng.choice([1, 1, 2, 3]))
+            field = smooth_field(4 * _CT_SIZE, int(rng.integers(3, 9)), rng) + rng.uniform(0, 1)
+            image = functional.avg_pool2d((field.clamp(0, 1) * levels).ceil()[None] / levels, 4)[0]
+            image = (image + rng.exponential(0.05)) * (0.55 + 0.04 * smooth_field(_CT_SIZE, 3, rng))
+        elif kind < 0.24:
             image = self.synthetic.draw(_CT_SIZE, rng, 1.3)
         else:
             image = _with_spots(self.images.draw(_CT_SIZE, rng, 2.0), rng)
         rows, columns = _grid(_CT_SIZE)
         radius = torch.hypot(rows / rng.uniform(0.75, 1), columns / rng.uniform(0.85, 1))
         outline = ((0.98 - radius) * _CT_SIZE / rng.uniform(2, 8)).clamp(0, 1)
-        return image.clamp_min(0) * outline * rng.uniform(0.8, 1.2)
+        image = image.clamp_min(0) * outline * rng.uniform(0.8, 1.2)
+        # Synthetic scenes, unlike scanned ones, have yet to pass through a scanner's blur.
+        blur = rng.uniform(0, 2.2) if kind < 0.24 or rng.random() < 0.1 else 0
+        return torch.from_numpy(ndimage.gaussian_filter(image.numpy(), blur))
 
     def _mri_image(self, width: int, rng: np.random.Generator) -> Tensor:
         """Complex, with the ringing of a band-limited image, in a random contrast."""
@@ -148,7 +156,7 @@ def _with_spots(image: Tensor, rng: np.random.Generator) -> Tensor:
 
 
 def _random_geometry(rng: np.random.Generator) -> Geometry:
-    views = round(_CT_SIZE * _log_uniform(rng, 0.06, 1.3))
+    views = round(_CT_SIZE * _log_uniform(rng, 0.05, 1.3))
     fan = rng.random() < 0.15
     arc = rng.uniform(0.5, 0.9) * np.pi if rng.random() < 0.06 else (2 if fan else 1) * np.pi
     angles = rng.uniform(0, np.pi) + np.arange(views) * arc / views

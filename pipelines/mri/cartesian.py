@@ -156,7 +156,7 @@ def _outer_samples(kspace: Tensor, mask: Tensor) -> Tensor:
     """The measured samples (coil, n) farthest from the centre, which are mostly noise."""
     rows, columns = mask.nonzero().T
     distance = (rows / mask.shape[0] - 0.5) ** 2 + (columns / mask.shape[1] - 0.5) ** 2
-    outer = distance.topk(min(len(distance), max(len(distance) // 16, 4 * len(kspace)))).indices
+    outer = distance.topk(min(len(distance), max(len(distance) // 16, 20 * len(kspace)))).indices
     return kspace[:, rows[outer], columns[outer]] * mask[rows[outer], columns[outer]]
 
 

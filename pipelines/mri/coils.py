@@ -54,14 +54,17 @@ class VirtualCoils:
     def estimate(cls, centre: Tensor, outer: Tensor, covariance: Tensor | None) -> "VirtualCoils":
         """From samples (coil, ...) of the centre of k-space, and the noise covariance or else the outer samples."""
         if covariance is None or not covariance.any():
-            whiten = torch.eye(len(centre), dtype=centre.dtype, device=centre.device)
-            # Out there the object fills only the strongest few coil combinations.
-            powers = torch.linalg.eigvalsh(outer @ outer.mH / max(1, outer.shape[1]))
-            noise = coil_noise = float(powers[powers >= 1e-6 * powers[-1]].median().clamp_min(0) / 2) ** 0.5
-        else:
-            whiten = whitening_matrix(covariance)
-            gain = float(centre.norm() / mix_coils(whiten, centre).norm()) if centre.any() else 1.0
-            whiten, noise = gain * whiten, gain / 2**0.5
-            coil_noise = float(covariance.diagonal().real.mean() / 2) ** 0.5
+            covariance = _noise_covariance(outer)
+        whiten = whitening_matrix(covariance)
+        gain = float(centre.norm() / mix_coils(whiten, centre).norm()) if centre.any() else 1.0
+        whiten, noise = gain * whiten, gain / 2**0.5 * bool(centre.any())
+        coil_noise = float(covariance.diagonal().real.mean() / 2) ** 0.5
         compress = compression_matrix(mix_coils(whiten, centre))
         return cls(compress @ whiten, torch.linalg.pinv(whiten) @ compress.mH, noise, coil_noise)
+
+
+def _noise_covariance(outer: Tensor) -> Tensor:
+    """What is left of the object out there fills only a few coil combinations, so the median one is trusted."""
+    powers, directions = torch.linalg.eigh(outer @ outer.mH / max(1, outer.shape[1]))
+    typical = max(float(powers[powers >= 1e-6 * powers.abs().max()].nanmedian().nan_to_num()), 1e-12)
+    return (directions * powers.clamp(typical / 2, 8 * typical)) @ directions.mH

@@ -33,8 +33,9 @@ def test_training_lowers_the_error_and_resumes_exactly(scenes):
     assert trained < untrained - 0.2
 
 
-def test_training_through_the_iteration_reaches_every_weight(scenes):
-    trainer = new_trainer(iteration_objective(scenes, scenes), 10)
+@pytest.mark.parametrize("modality", ["ct", "mri"])
+def test_training_through_the_iteration_reaches_every_weight(scenes, modality):
+    trainer = new_trainer(iteration_objective(scenes, scenes, modality), 10)
     assert np.isfinite([trainer.step() for _ in range(3)]).all()
     assert all(weight.grad.any() for weight in trainer.model.parameters())
 
