@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from operators.base import LinearOperator
+from operators.base import LinearOperator, per_slice
+from operators.prox import ShiftedNormalSolver
 
 
 @dataclass(frozen=True)
@@ -39,3 +40,8 @@ class DataTerm(ABC):
     def gradient(self, image: Tensor) -> Tensor:
         """The gradient, which is Lipschitz with the squared norm of `operator`. Only smooth terms have one."""
         raise NotImplementedError(f"{type(self).__name__} has no Lipschitz gradient")
+
+
+def keep_nan(solution: Tensor, solver: ShiftedNormalSolver) -> Tensor:
+    """Given a NaN, conjugate gradients stop at their last solution, which would hide it from the driver."""
+    return solution + per_slice(0 * solver.residual_norm, solution)

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from operators.base import norm
 from operators.prox import ShiftedNormalSolver
-from recon.data_terms.base import EXACT, Accuracy, DataTerm
+from recon.data_terms.base import EXACT, Accuracy, DataTerm, keep_nan
 from recon.problem import Problem
 
 _MOST_CG_STEPS = 200
@@ -32,7 +32,7 @@ class Gaussian(DataTerm):
             self._solver, self._step = ShiftedNormalSolver(self.operator, step, last), step
         right_side = image + self._solver.step * self._backprojection
         if not self._controlled:
-            return self._solver.refine(right_side)
+            return keep_nan(self._solver.refine(right_side), self._solver)
         self._calls += 1
         size = norm(self._start) + norm(self._backprojection)
         rounding = torch.finfo(size.dtype).eps * size
@@ -42,7 +42,7 @@ class Gaussian(DataTerm):
         self._argument = image
         solution = self._solver.solve(right_side, _MOST_CG_STEPS, (0.3 * stride).clamp(rounding, allowed))
         self._missed |= self._solver.residual_norm > 1.01 * allowed
-        return solution
+        return keep_nan(solution, self._solver)
 
     def accuracy(self, index: int) -> Accuracy:
         if self._solver is not None and self.operator.normal_inverse(self._solver.step) is not None:

@@ -7,11 +7,11 @@ from torch import Tensor
 
 from operators.base import Diagonal, LinearOperator, per_slice
 from operators.prox import ShiftedNormalSolver
-from recon.data_terms.base import EXACT, Accuracy, DataTerm
+from recon.data_terms.base import EXACT, Accuracy, DataTerm, keep_nan
 from recon.problem import PhotonCounts, Problem
 
-_INNER_ROUNDS = 3
-_INNER_CG_STEPS = 2
+_INNER_ROUNDS = 2
+_INNER_CG_STEPS = 5
 _RELAXATION = 1.5
 
 
@@ -51,7 +51,7 @@ class PointwiseTerm(DataTerm):
             target = self._dual + torch.lerp(self._fit, self.operator(self._solution), _RELAXATION)
             self._fit = self.prox_of_loss(target, reach)
             self._dual = target - self._fit
-        return self._solution
+        return keep_nan(self._solution, self._solver)
 
     def accuracy(self, index: int) -> Accuracy:
         if isinstance(self.operator, Diagonal):
@@ -112,12 +112,24 @@ class Transmission(PointwiseTerm):
         self._counts, self._incident = photons.counts, incident
         self._variance = per_slice(noise, photons.counts).square()
         some = photons.counts.clamp_min(0.5)
-        super().__init__(photons.operator, start, (incident.clamp_min(0.5) / some).log(), self._variance * some)
+        # The curvature is the count, but rays through air at their full weight would stall conjugate gradients.
+        dim = torch.stack([_low_count(counts) for counts in photons.counts])
+        weights = self._variance * torch.minimum(some, per_slice(dim, some))
+        super().__init__(photons.operator, start, (incident.clamp_min(0.5) / some).log(), weights)
+
+    def penalty(self, step: Tensor) -> Tensor:
+        return torch.full_like(step, 0.2)
 
     def prox_of_loss(self, values: Tensor, step: Tensor) -> Tensor:
         reach = step * self._variance
         shifted = values - reach * self._counts
         return shifted + _wright_omega((reach * self._incident).log() - shifted)
+
+
+def _low_count(counts: Tensor) -> Tensor:
+    """The count of a ray through the thick of the object."""
+    seen = counts[counts > 0]
+    return seen.kthvalue(1 + len(seen) * 3 // 10).values if len(seen) else counts.new_ones(())
 
 
 def _wright_omega(level: Tensor) -> Tensor:
