@@ -22,6 +22,7 @@ from recon.problem import Problem
 _CENTRE_SAMPLES, _CENTRE_LINES = 48, 32
 _FEWEST_CENTRE_LINES = 4
 _RESIDUAL_WINDOW = 15
+_INVISIBLE_NOISE = 5e-4  # data this clean are kept as they are
 
 
 def calibrate(sample: Sequence[CartesianSlice], crop: tuple[int, int]) -> MriCalibration:
@@ -100,7 +101,8 @@ class _Slice:
         if item.noise_covariance is not None:
             scaled = item.noise_covariance.astype(complex) / (averages * calibration.scale**2)
             covariance = torch.tensor(scaled, dtype=kspace.dtype, device=device)
-        self.coils = VirtualCoils.estimate(centre, _outer_samples(kspace, mask), covariance)
+        outer = _outer_samples(kspace, mask) * _noise_share(kspace * mask, layout.crop[layout.transposed]) ** 0.5
+        self.coils = VirtualCoils.estimate(centre, outer, covariance)
 
         self.given = None if item.sensitivities is None else crop_centre(load(item.sensitivities), (rows, width))
         if self.given is None and len(kspace) > 1 and min(centre.shape[1:]) < _FEWEST_CENTRE_LINES and kspace.any():
@@ -127,15 +129,12 @@ class _Slice:
         measured = (self.mask > 0).expand(predicted.shape[1:]).float()
         residual = (self.kspace - predicted) * measured
         power = _local_sum((root_sum_of_squares(residual) * self.mask).square()).clamp_min(1e-30)
-        noise_power = 2 * self.coils.coil_noise**2 * len(residual) * _local_sum(measured)
-        return self.output(predicted + (1 - noise_power / power).clamp(BACK * (1 - self.coverage), 1) * residual)
+        noise_power = 2 * max(0, self.coils.coil_noise**2 - _INVISIBLE_NOISE**2) * len(residual) * _local_sum(measured)
+        return self.output(predicted + (1 - noise_power / power).clamp(1 - self.coverage, 1) * residual)
 
     def output(self, kspace: Tensor) -> NDArray[np.complex64]:
         image = self.calibration.combine(to_image(kspace), self.given)
         return crop_centre(self.layout.turn(image), self.layout.crop).cpu().numpy()
-
-
-BACK = 1.0
 
 
 def _centre_block(kspace: Tensor, measured: Tensor, largest: tuple[int, int]) -> Tensor:
@@ -158,6 +157,20 @@ def _outer_samples(kspace: Tensor, mask: Tensor) -> Tensor:
     distance = (rows / mask.shape[0] - 0.5) ** 2 + (columns / mask.shape[1] - 0.5) ** 2
     outer = distance.topk(min(len(distance), max(len(distance) // 16, 20 * len(kspace)))).indices
     return kspace[:, rows[outer], columns[outer]] * mask[rows[outer], columns[outer]]
+
+
+def _noise_share(kspace: Tensor, rows: int) -> float:
+    """At most this share of the power in the corners of k-space is noise, which unlike detail fills the image."""
+    corners = kspace
+    for dim in (-2, -1):
+        half = min(max(kspace.shape[dim] // 8, 8), kspace.shape[dim] // 2)
+        ends = torch.cat([corners.narrow(dim, -half, half), corners.narrow(dim, 0, half)], dim)
+        corners = (ends.movedim(dim, -1) * torch.hann_window(2 * half, device=kspace.device)).movedim(-1, dim)
+    power = root_sum_of_squares(to_image(corners)).square()
+    # The receiver's filter quietens the oversampled rows.
+    power = crop_centre(power, (max(2, len(power) * rows // kspace.shape[-2]), power.shape[1]))
+    smooth = functional.avg_pool2d(power[None], 3, 1, 1, count_include_pad=False)
+    return min(1.0, float(4 * smooth.quantile(0.15) / smooth.mean())) if smooth.any() else 1.0
 
 
 def _without_oversampling(kspace: Tensor, lines: Tensor, rows: int) -> Tensor:

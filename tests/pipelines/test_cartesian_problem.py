@@ -1,0 +1,78 @@
+import numpy as np
+import pytest
+import torch
+from scipy import ndimage
+
+from operators.mri.fourier import to_kspace
+from pipelines.errors import InputError
+from pipelines.mri.cartesian import build_group, calibrate
+from pipelines.mri.data import CartesianSlice
+from recon.denoisers.registry import load_denoiser
+from recon.solve import solve
+from tests.shared_data import shared_file
+
+CPU = torch.device("cpu")
+
+
+def coil_kspace(half_width, noise=0.002, size=72):
+    """A head with a bright scalp, simulated on two fields of view and folded into one."""
+    y, x = np.mgrid[-1 : 1 : size * 1j, -2 : 2 : 2 * size * 1j]
+    radius = np.hypot(y / 0.85, x / half_width)
+    head = 0.5 * (radius < 0.8) + ((radius > 0.9) & (radius < 1)) + 0.3 * (np.hypot(y - 0.2, x + 0.2) < 0.2)
+    head = ndimage.gaussian_filter(head, 0.6) * np.exp(0.6j * x)
+    offset = x + 1j * y - 1.7 * np.exp(2j * np.pi * np.arange(8) / 8)[:, None, None]
+    maps = offset / (abs(offset) ** 2 + 0.3) ** 1.5
+    wide = head * maps / np.linalg.norm(maps, axis=0)
+    folded = np.roll(wide, -size // 2, -1).reshape(8, size, 2, size).sum(2)
+    kspace = to_kspace(torch.tensor(folded)).numpy()
+    kspace += noise * (np.random.default_rng(0).standard_normal((*kspace.shape, 2)) @ [1, 1j])
+    return kspace.astype(np.complex64), np.linalg.norm(folded, axis=0)
+
+
+def every(step, lines, centre=16):
+    return ((np.arange(lines) % step == 0) | (abs(np.arange(lines) - lines // 2 + 0.5) < centre / 2)).astype("f4")[None]
+
+
+def reconstruct(kspace, counts):
+    slices, shape = [CartesianSlice(kspace * counts, counts)], kspace.shape[1:]
+    group = build_group(slices, shape, calibrate(slices, shape), CPU)
+    [result] = solve(group.problem, load_denoiser("compact", CPU))
+    return abs(group.finish(0, result.image)), abs(group.direct[0]), group.notes[0]
+
+
+def error(image, truth):
+    return np.linalg.norm(image - truth) / np.linalg.norm(truth)
+
+
+@pytest.mark.parametrize(("half_width", "folds"), [(0.7, False), (1.05, True), (1.3, True)])
+def test_a_head_is_right_whether_or_not_it_folds_over(half_width, folds):
+    kspace, truth = coil_kspace(half_width)
+    image, direct, notes = reconstruct(kspace, every(3, 72))
+    assert (notes["fold_over_columns"] > 0) == folds
+    assert error(image, truth) < min(0.06, error(direct, truth) / 4)
+
+
+def test_the_phase_axis_may_be_either():
+    kspace, _ = coil_kspace(1.05)
+    image = reconstruct(kspace, every(3, 72))[0]
+    assert error(reconstruct(kspace.swapaxes(1, 2), every(3, 72).T)[0].T, image) < 0.01
+
+
+@pytest.mark.parametrize("noise", [0, 0.002, 0.1])
+def test_a_full_scan_is_no_worse_than_zero_filling(noise):
+    kspace, truth = coil_kspace(0.7, noise)
+    image, direct, _ = reconstruct(kspace, every(1, 72))
+    assert error(image, truth) <= error(direct, truth) + 1e-4
+
+
+def test_maps_cut_off_no_visible_tissue():
+    kspace = np.load(shared_file("raw/mri/flash_brain_16coil.npy")).swapaxes(1, 2).astype(np.complex64)
+    full = np.linalg.norm(np.fft.fftshift(np.fft.ifft2(kspace, norm="ortho"), (1, 2)), axis=0)
+    image, _, _ = reconstruct(kspace, every(6, 128))
+    kept, there = (ndimage.uniform_filter(picture, 3) for picture in (image, full))
+    assert (kept / there)[there > 0.2 * there.max()].min() > 0.5
+
+
+def test_a_scan_with_no_centre_is_refused():
+    with pytest.raises(InputError, match="adjacent lines"):
+        reconstruct(coil_kspace(0.7)[0], every(2, 72, centre=0))
