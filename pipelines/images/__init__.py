@@ -25,7 +25,7 @@ def read_images(path: Path | str, series: str | int | None = None, *, option: st
     them and tells the user to choose with `option`.
     """
     path, wanted = Path(path), None if series is None else str(series).strip().strip("/")
-    stacks = find_stacks(path, wanted)
+    stacks = find_stacks(path, wanted, dicom_first=wanted is None)
     chosen = _main_stacks(stacks) if wanted is None else [stack for stack in stacks if stack.label == wanted]
     if len(chosen) != 1:
         problem = f"holds {len(chosen)} sets of images" if chosen else f"holds no series {wanted}"
@@ -59,8 +59,11 @@ def is_image_input(path: Path) -> bool:
     return False
 
 
-def find_stacks(path: Path, dataset: str | None = None) -> list[ImageStack]:
-    """All stacks, localisers included, from headers alone. `dataset` is looked for first in an HDF5 file."""
+def find_stacks(path: Path, dataset: str | None = None, dicom_first: bool = False) -> list[ImageStack]:
+    """All stacks, localisers included, from headers alone. `dataset` is looked for first in an HDF5 file.
+
+    With `dicom_first`, files beside a DICOM series are taken for previews, conversions or results, and passed over.
+    """
     with open_source(path):  # refuses a missing, empty or unreadable path
         pass
     files = defaultdict(list)
@@ -77,13 +80,15 @@ def find_stacks(path: Path, dataset: str | None = None) -> list[ImageStack]:
         stacks += dicom_stacks(path, files["dicom"])
         if lost := sum(file.suffix.lower() in (".dcm", ".ima") for file in files[None]):
             stacks = [stack.with_warning(f"Files named like DICOM but empty or not DICOM: {lost}.") for stack in stacks]
+        if dicom_first and not all(stack.is_auxiliary for stack in stacks):
+            files.clear()
     if files["nifti"]:
         from pipelines.images.nifti import nifti_stack
 
         stacks += [nifti_stack(file, name(file)) for file in files["nifti"]]
     for file in files["hdf5"]:
         stacks += hdf5_stacks(file, wanted=dataset) if file == path else hdf5_stacks(file, f"{name(file)}:")
-    if files["png"] and not any(stack.info.format == "DICOM images" for stack in stacks):  # else they are previews
+    if files["png"]:
         from pipelines.images.png import png_stacks
 
         stacks += png_stacks(path, files["png"])

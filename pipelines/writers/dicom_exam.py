@@ -54,7 +54,8 @@ def exam_dataset(volume: Volume) -> Dataset:
     modality, dataset = volume.info.modality, Dataset()
     dataset.SpecificCharacterSet = "ISO_IR 192"
     dataset.StudyInstanceUID = volume_uid(volume, "study")
-    dataset.update(dict.fromkeys((*_REQUIRED, *_REQUIRED_BY_MODALITY[modality])))
+    for keyword in (*_REQUIRED, *_REQUIRED_BY_MODALITY[modality]):
+        setattr(dataset, keyword, None)
     if modality == "MR":
         dataset.ScanningSequence, dataset.SequenceVariant = "RM", "NONE"  # research mode
     for keyword in (*GENERAL, *TECHNICAL[modality], *(() if volume.settings.anonymize else IDENTIFYING)):

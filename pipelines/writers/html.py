@@ -38,10 +38,7 @@ def write_report(volume: Volume, report: dict[str, Any], path: Path) -> None:
     entries = report["slices"]
     failed = [entry for entry in entries if "error" in entry]
     finished = [entry for entry in entries if "error" not in entry]
-    rows = _selection(entries, failed, _MOST_ROWS)
-    plotted = _selection(
-        *([entry for entry in some if entry.get("residuals")] for some in (entries, failed)), _MOST_CURVES
-    )
+    plotted = _selection([entry for entry in entries if entry["residuals"]], _MOST_CURVES)
     page = _template().render(
         report=report,
         info=volume.info,
@@ -52,7 +49,7 @@ def write_report(volume: Volume, report: dict[str, Any], path: Path) -> None:
         gallery=_gallery(volume, [entry["index"] for entry in _spread_over(finished, _MOST_PICTURES)]),
         plotted=plotted,
         plot=residual_plot([entry["residuals"] for entry in plotted]) if plotted else None,
-        rows=rows,
+        rows=_selection(entries, _MOST_ROWS),
         slice_name=lambda index: _slice_name(volume.info, index),
     )
     path.write_text(page, encoding="utf-8", errors="replace")
@@ -71,11 +68,12 @@ def _spread_over(entries: list[Entry], at_most: int) -> list[Entry]:
     return [entries[index] for index in spread(len(entries), at_most)]
 
 
-def _selection(entries: list[Entry], failed: list[Entry], at_most: int) -> list[Entry]:
-    """All entries if there are few; else failures, the largest residual and an even sample of the rest."""
+def _selection(entries: list[Entry], at_most: int) -> list[Entry]:
+    """All entries if there are few; else failures, the largest residual of the others and an even sample."""
     if len(entries) <= at_most:
         return entries
-    notable = [*failed[: at_most // 2], max(entries, key=lambda entry: entry.get("residual") or 0)]
+    notable = [entry for entry in entries if "error" in entry][: at_most // 2]
+    notable.append(max(entries, key=lambda entry: 0 if "error" in entry else entry["residual"] or 0))
     chosen = {entry["index"]: entry for entry in notable + _spread_over(entries, at_most - len(notable))}
     return [chosen[index] for index in sorted(chosen)]
 

@@ -62,9 +62,9 @@ def _affine(geometry: VolumeGeometry) -> NDArray[np.float64]:
     """From (column, row, slice) to RAS mm."""
     directions, positions = np.array(geometry.orientation), np.array(geometry.positions)
     row_step, column_step = np.array(geometry.pixel_spacing)
-    if len(positions) == 1:
-        step = np.cross(*directions) * (geometry.slice_spacing or geometry.slice_thickness or 1)
-    elif (step := even_step(positions)) is None or not step.any():
+    nominal_step = np.cross(*directions) * (geometry.slice_spacing or geometry.slice_thickness or 1)
+    step = even_step(positions) if len(positions) > 1 else nominal_step
+    if step is None or not step.any():
         raise InputError("the slices are unevenly spaced, which NIfTI cannot express; write DICOM or HDF5")
     affine = np.eye(4)
     affine[:3] = np.column_stack([directions[0] * column_step, directions[1] * row_step, step, positions[0]])

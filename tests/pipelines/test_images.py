@@ -60,7 +60,7 @@ def test_several_series_are_listed_and_can_be_chosen(exam):
     with pytest.raises(InputError, match=r"--series: 5 \(CT 2 x 8 x 8\), 2 \(CT 3 x 8 x 8\)"):
         read_images(exam)
     assert first_pixels(read_images(exam, "5")) == [50, 50]
-    assert sorted(stack.label for stack in read_all_images(exam)) == ["2", "5"]
+    assert sorted(stack.label for stack in read_all_images(exam)) == ["2", "5", "preview.png"]
 
 
 def test_a_three_plane_localiser_that_does_not_say_so_is_passed_over(tmp_path):
