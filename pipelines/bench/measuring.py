@@ -15,7 +15,7 @@ from distributed import Client
 
 from pipelines.bench.datasets import Dataset
 from pipelines.bench.results import STAGES, Measurement
-from pipelines.cluster.connecting import _connect as connect
+from pipelines.cluster.connecting import connect
 from pipelines.denoiser_files import check_denoiser
 from pipelines.errors import InputError
 from pipelines.running.api import reconstruct

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from pipelines.atomic import atomic_file, write_text
-from pipelines.writers.batch_index import _as_text as as_text
+from pipelines.writers.batch_index import as_text
 
 STAGES = ("staging", "calibration", "load", "solve", "store", "write")
 
