@@ -4,13 +4,13 @@ import hashlib
 from pathlib import Path
 
 from pipelines.errors import InputError
-from recon.denoisers.catalogue import NAMES, DenoiserError, weights_file
+from recon.denoisers.catalogue import NAMES, DenoiserError, weights_files
 
 
 def check_denoiser(name_or_file: str | Path) -> None:
     """Raise InputError unless the denoiser can be loaded. Published weights are downloaded now."""
     try:
-        weights_file(name_or_file)
+        weights_files(name_or_file)
         if str(name_or_file) not in NAMES:
             from recon.denoisers.registry import load_denoiser
 
@@ -21,8 +21,8 @@ def check_denoiser(name_or_file: str | Path) -> None:
 
 def denoiser_digest(name_or_file: str | Path) -> str:
     """A text that changes whenever the denoiser's weights do."""
-    path = weights_file(name_or_file)
-    if path is None:
-        return str(name_or_file)
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    digests = []
+    for path in weights_files(name_or_file):
+        with path.open("rb") as file:
+            digests.append(hashlib.file_digest(file, "sha256").hexdigest())
+    return "+".join(digests) or str(name_or_file)

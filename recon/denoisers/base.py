@@ -7,8 +7,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from operators.base import per_slice
+
 #: Anything called as denoiser(x, sigma) on (batch, 1, rows, columns), DeepInverse's models included.
 DenoiserLike = Callable[[Tensor, Tensor], Tensor]
+#: Denoisers that divide by sigma take this in place of anything smaller.
+SMALLEST_SIGMA = 1e-6
 
 
 @dataclass(frozen=True)
@@ -49,8 +53,15 @@ class SmoothPrior(Denoiser, ABC):
 
 def each_image(images: Tensor, sigma: Tensor | float) -> list[tuple[Tensor, Tensor]]:
     """The batch as batches of one, each with its noise level of shape (1,)."""
-    levels = torch.as_tensor(sigma, dtype=images.real.dtype, device=images.device).flatten().expand(len(images))
+    levels = per_slice(sigma, images).flatten().expand(len(images))
     return list(zip(images.split(1), levels.split(1), strict=True))
+
+
+def one_at_a_time_on_cpu(network: DenoiserLike, images: Tensor, sigma: Tensor | float) -> Tensor:
+    """Call a network so that on a CPU its activations stay in cache and its rounding does not depend on the batch."""
+    if images.device.type != "cpu" or torch.is_grad_enabled():
+        return network(images, per_slice(sigma, images).flatten())
+    return torch.cat([network(image, level) for image, level in each_image(images, sigma)])
 
 
 def apply_denoiser(denoiser: DenoiserLike, images: Tensor, sigma: Tensor) -> Tensor:

@@ -5,12 +5,13 @@ from importlib.util import find_spec
 from pathlib import Path
 
 WITHOUT_WEIGHTS = ("tv", "wavelet", "fourier", "bm3d")
-SHIPPED = ("compact", "ridge")
+#: Files in the package. The default has one network for real images and one for complex ones.
+SHIPPED = {"compact": ("compact", "compact-complex"), "ridge": ("ridge",)}
 #: Repository and file on Hugging Face.
 PUBLISHED = {
     "dncnn": ("deepinv/dncnn", "dncnn_sigma2_gray.pth"),
     "dncnn-lipschitz": ("deepinv/dncnn", "dncnn_sigma2_lipschitz_gray.pth"),
-    "drunet": ("deepinv/drunet", "drunet_gray.pth"),
+    "drunet": ("deepinv/drunet", "drunet_deepinv_gray_finetune_26k.pth"),
 }
 NAMES = (*SHIPPED, *WITHOUT_WEIGHTS, *PUBLISHED)
 
@@ -19,20 +20,20 @@ class DenoiserError(ValueError):
     """A denoiser cannot be had. The message is written for the user."""
 
 
-def weights_file(name_or_file: str | Path) -> Path | None:
-    """The file that holds a denoiser's weights, downloaded if need be; None if it has no weights."""
+def weights_files(name_or_file: str | Path) -> list[Path]:
+    """The files that hold a denoiser's weights, if it has any, downloaded if need be."""
     name = str(name_or_file)
     if name == "bm3d" and find_spec("bm3d") is None:
         raise DenoiserError("bm3d is an optional extra, free for non-commercial use only: pip install bm3d")
     if name in WITHOUT_WEIGHTS:
-        return None
+        return []
     if name in SHIPPED:
-        return Path(__file__).parents[1] / "weights" / f"{name}.safetensors"
+        return [Path(__file__).parents[1] / "weights" / f"{stem}.safetensors" for stem in SHIPPED[name]]
     if name in PUBLISHED:
-        return _download(*PUBLISHED[name])
+        return [_download(*PUBLISHED[name])]
     path = Path(name).expanduser()
     if path.is_file():
-        return path
+        return [path]
     hint = "".join(f"; did you mean {match}?" for match in get_close_matches(name.lower(), NAMES, 1))
     raise DenoiserError(f"{name}: neither a weights file nor a denoiser ({', '.join(NAMES)}){hint}")
 

@@ -1,14 +1,14 @@
 """The default network as a denoiser."""
 
 from collections.abc import Mapping
+from typing import Self
 
 import torch
 from torch import Tensor
 
-from recon.denoisers.base import Averagedness, Denoiser, each_image
+from operators.base import per_slice
+from recon.denoisers.base import SMALLEST_SIGMA, Averagedness, Denoiser, one_at_a_time_on_cpu
 from recon.denoisers.compact import CompactNetwork
-
-_SMALLEST_SIGMA = 1e-6  # the network divides by sigma
 
 
 def has_native_bfloat16(device: torch.device) -> bool:
@@ -19,11 +19,11 @@ def has_native_bfloat16(device: torch.device) -> bool:
 
 
 class CompactDenoiser(CompactNetwork, Denoiser):
-    averagedness = Averagedness(reason="the compact network is not constrained to be averaged")
+    averagedness = Averagedness(reason="the compact network is not averaged by construction")
     accepts_complex = True
 
     @classmethod
-    def shaped_like(cls, weights: Mapping[str, Tensor]) -> "CompactDenoiser":
+    def shaped_like(cls, weights: Mapping[str, Tensor]) -> Self:
         fine, middle, coarse = (len(weights[f"{layer}.weight"]) for layer in ("head", "encode_middle.0", "bottom.0"))
         return cls((fine, middle, coarse))
 
@@ -34,10 +34,18 @@ class CompactDenoiser(CompactNetwork, Denoiser):
             self.bfloat16()
 
     def forward(self, image: Tensor, sigma: Tensor | float) -> Tensor:
-        if self.training:
-            return super().forward(image, sigma)
-        level = torch.as_tensor(sigma).clamp_min(_SMALLEST_SIGMA)
-        if image.device.type != "cpu":
-            return super().forward(image, level)
-        # One image at a time: its activations stay in cache, and its rounding does not depend on the batch.
-        return torch.cat([CompactNetwork.forward(self, *pair) for pair in each_image(image, level)])
+        return one_at_a_time_on_cpu(super().forward, image, per_slice(sigma, image).clamp_min(SMALLEST_SIGMA))
+
+
+class CompactPair(Denoiser):
+    """The default denoiser: one compact network for real images and one for complex ones."""
+
+    averagedness = CompactDenoiser.averagedness
+    accepts_complex = True
+
+    def __init__(self, for_real: Denoiser, for_complex: Denoiser) -> None:
+        super().__init__()
+        self.for_real, self.for_complex = for_real, for_complex
+
+    def forward(self, images: Tensor, sigma: Tensor | float) -> Tensor:
+        return (self.for_complex if images.is_complex() else self.for_real)(images, sigma)
