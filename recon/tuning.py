@@ -37,8 +37,8 @@ class Defaults:
 
 
 NETWORK_DEFAULTS = {
-    "drs": Defaults(24, 1e-3, WARM_UP_ITERATIONS),
-    "admm": Defaults(25, 1e-3, WARM_UP_ITERATIONS),
+    "drs": Defaults(30, 2e-3, WARM_UP_ITERATIONS),
+    "admm": Defaults(30, 2e-3, WARM_UP_ITERATIONS),
     "pgd": Defaults(80, 3e-4, 40, anderson=True, sigma_share=0.85),
     "hqs": Defaults(30, 1e-3, 16, longest_step=16, sigma_share=0.55),
     "red-gd": Defaults(100, 3e-4, 50, anderson=True, longest_step=2, sigma_share=0.7),
@@ -71,7 +71,7 @@ _EXPLICIT_RULES = {
     TotalVariation: _ExplicitRule(0.15, 0.03),
     WaveletSparsity: _ExplicitRule(0.15, 0.03),
     QuadraticFourier: _ExplicitRule(0.6, 0.03),
-    ConvexRidge: _ExplicitRule(0.15, 0.02),
+    ConvexRidge: _ExplicitRule(0.12, 0.07),
 }
 
 

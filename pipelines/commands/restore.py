@@ -4,8 +4,7 @@ import argparse
 
 from pipelines.commands.run import add_paths, run_and_summarise
 from pipelines.options import add_settings, settings_from
-from pipelines.readers import Reader
-from pipelines.restore.scan import holds_images, open_images
+from pipelines.restore.scan import IMAGES
 from pipelines.settings import ClusterSettings, OutputSettings, RestoreSettings, SolverSettings
 
 
@@ -15,4 +14,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    return run_and_summarise(arguments, settings_from(arguments), reader=Reader(open_images, holds_images))
+    return run_and_summarise(arguments, settings_from(arguments), reader=IMAGES)

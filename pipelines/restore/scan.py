@@ -10,6 +10,7 @@ import numpy as np
 from pipelines.errors import InputError
 from pipelines.images import ImageStack, is_image_input, read_images
 from pipelines.images.files import image_format
+from pipelines.readers import Reader
 from pipelines.scan import Scan, ScanInfo, SliceGroup
 from pipelines.settings import Settings
 
@@ -87,6 +88,10 @@ def holds_images(path: Path, settings: Settings) -> bool:
         return image_format(path) in ("nifti", "hdf5")
     files = (file for file in path.iterdir() if file.is_file() and not file.name.startswith("."))
     return any(image_format(file) in ("dicom", "png") and is_image_input(file) for file in files)
+
+
+#: The `reader` with which `pipelines.reconstruct` restores images.
+IMAGES = Reader(open_images, holds_images)
 
 
 def _on_finer_grid(info: ScanInfo, upscale: int) -> ScanInfo:

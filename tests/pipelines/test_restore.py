@@ -1,0 +1,134 @@
+"""`recon restore`, from files to files."""
+
+import json
+
+import h5py
+import nibabel
+import numpy as np
+import pytest
+from PIL import Image
+from scipy import ndimage
+
+from pipelines.cli import main
+from pipelines.restore.noise import estimate_noise
+
+ROWS, COLUMNS = np.indices((48, 60))
+CLEAN = 40 + 160.0 * (np.hypot(ROWS - 22, COLUMNS - 26) < 17) - 90.0 * ((abs(ROWS - 20) < 5) & (abs(COLUMNS - 30) < 7))
+RANDOM = np.random.default_rng(0)
+NOISE = RANDOM.standard_normal(CLEAN.shape)
+
+
+def save(path, image):
+    with h5py.File(path, "w") as file:
+        file["image"] = np.float32(image)
+    return path
+
+
+def restore(source, *options, denoiser="tv"):
+    output = source.parent / "out.h5"
+    words = ["restore", source, "-o", output, "--overwrite", "--denoiser", denoiser, "--max-iterations", 25, *options]
+    assert main(list(map(str, words))) == 0
+    with h5py.File(output) as file:
+        return file["reconstruction"][0], json.loads(output.with_suffix(".report.json").read_text())
+
+
+def error(image, truth=CLEAN):
+    return np.sqrt(np.mean(np.square(image - truth)))
+
+
+def test_a_png_is_denoised_with_its_noise_measured(tmp_path):
+    Image.fromarray((CLEAN + 10 * NOISE).round().astype(np.uint8)).save(tmp_path / "noisy.png")
+    image, report = restore(tmp_path / "noisy.png", denoiser="compact")
+    assert report["scan"]["acquisition"]["noise_level"] == pytest.approx(10, rel=0.15)
+    assert error(image) < 6
+
+
+def test_the_result_follows_the_scale_and_offset_of_the_image(tmp_path):
+    usual, _ = restore(save(tmp_path / "a.h5", CLEAN + 10 * NOISE), denoiser="wavelet")
+    small, _ = restore(save(tmp_path / "b.h5", 1e-6 * (CLEAN + 10 * NOISE - 500)), denoiser="wavelet")
+    assert error(small / 1e-6 + 500, usual) < 0.01
+
+
+def test_blur_is_undone_up_to_the_border(tmp_path):
+    blurred = ndimage.gaussian_filter(CLEAN, 1.5) + NOISE
+    image, report = restore(save(tmp_path / "in.h5", blurred), "--blur-width", 1.5)
+    assert error(image) < 0.6 * error(blurred)
+    assert error(image[0], CLEAN[0]) < 1.5
+    assert report["slices"][0]["guarantee"] == "proved"
+
+
+def test_a_lopsided_kernel_is_read_from_a_file(tmp_path):
+    kernel = np.diag([5.0, 3, 2, 1, 1])
+    blurred = ndimage.convolve(CLEAN, kernel / kernel.sum()) + NOISE
+    image, _ = restore(save(tmp_path / "in.h5", blurred), "--blur-kernel", save(tmp_path / "kernel.h5", kernel))
+    assert error(image) < 0.2 * error(blurred)
+
+
+def test_missing_pixels_are_filled_whatever_they_hold(tmp_path):
+    missing = np.random.default_rng(1).random(CLEAN.shape) < 0.3
+    source, mask = save(tmp_path / "in.h5", np.where(missing, 1e6, CLEAN)), save(tmp_path / "mask.h5", missing)
+    image, _ = restore(source, "--missing", mask, "--data-term", "constraint")
+    assert error(image) < 11
+    assert error(image[~missing], CLEAN[~missing]) < 0.5
+
+
+def test_super_resolution_keeps_a_marker_at_its_place_in_the_patient(tmp_path):
+    volume = np.zeros((20, 16, 2), np.float32)
+    volume[5:8, 9:11] = 100
+    affine = np.array([[0, -3, 0, 10], [2, 0, 0, -20], [0, 0, 4, 5], [0, 0, 0, 1.0]])
+    nibabel.save(nibabel.Nifti1Image(volume, affine), tmp_path / "in.nii")
+    words = ["restore", tmp_path / "in.nii", "-o", tmp_path / "out.nii", "--upscale", 3, "--denoiser", "fourier"]
+    assert main(list(map(str, words))) == 0
+    finer = nibabel.load(tmp_path / "out.nii")
+    assert sorted(finer.shape) == [2, 48, 60]
+    marker = finer.affine @ [*ndimage.center_of_mass(finer.get_fdata()), 1]
+    assert marker == pytest.approx(affine @ [6, 9.5, 0.5, 1], abs=0.05)
+
+
+def test_poisson_counts_and_outliers_are_best_served_by_their_own_terms(tmp_path):
+    counts = 4.0 * np.random.default_rng(2).poisson(CLEAN / 4)
+    image, _ = restore(save(tmp_path / "counts.h5", counts), "--data-term", "poisson")
+    assert error(image) < 0.45 * error(counts)
+    spotted = save(tmp_path / "spotted.h5", np.where(NOISE > 2, 255, CLEAN + 3 * NOISE.T.reshape(CLEAN.shape)))
+    robust, gaussian = (restore(spotted, "--data-term", term, "--strength", 1.3)[0] for term in ("laplace", "gaussian"))
+    assert error(robust) < 0.3 * error(gaussian)
+
+
+@pytest.mark.parametrize("operator", ["identity", "blur", "super-resolution", "inpainting"])
+def test_a_simulated_degradation_comes_back_on_the_grid_of_the_input(tmp_path, operator):
+    odd = CLEAN[:47, :59]
+    source = save(tmp_path / "in.h5", odd)
+    direct, _ = restore(source, "--simulate", "--operator", operator, "--algorithm", "direct")
+    image, _ = restore(source, "--simulate", "--operator", operator)
+    assert error(image, odd) < 0.97 * error(direct, odd)
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (["--operator", "blur"], "--blur-width"),
+        (["--operator", "inpainting"], "--missing"),
+        (["--operator", "identity", "--upscale", "2"], "--upscale does not go with"),
+        (["--missing", "small.h5"], "does not fit"),
+        (["--missing", "in.h5"], "every pixel"),
+        (["--blur-kernel", "small.h5"], "positive sum"),
+        (["--algorithm", "pgd", "--data-term", "laplace"], "use algorithm drs"),
+        (["--algorithm", "gd"], "ridge"),
+    ],
+)
+def test_what_cannot_work_is_refused(tmp_path, monkeypatch, capsys, options, cause):
+    monkeypatch.chdir(tmp_path)
+    save("in.h5", CLEAN)
+    save("small.h5", np.zeros((9, 9)))
+    assert main(["restore", "in.h5", "-o", "out.h5", *options]) == 2
+    assert cause in capsys.readouterr().err
+    assert not (tmp_path / "out.h5").exists()
+
+
+@pytest.mark.parametrize("missing_share", [0, 0.6])
+def test_noise_is_measured_past_edges_gaps_and_an_empty_background(missing_share):
+    random = np.random.default_rng(3)
+    clean = np.kron(CLEAN, np.ones((4, 4)))
+    noisy = np.where(clean > 50, clean + 7 * random.standard_normal(clean.shape), 0)
+    usable = (random.random(clean.shape) >= missing_share) & (clean > 50 if missing_share else True)
+    assert estimate_noise([noisy], [usable], 1) == pytest.approx(7, rel=0.12)

@@ -1,0 +1,45 @@
+"""One sinogram through every algorithm and data term."""
+
+import numpy as np
+import pytest
+import torch
+
+from operators.ct.geometry import Geometry
+from pipelines.ct.data import Sinograms
+from pipelines.ct.problem import build_group, calibrate
+from pipelines.errors import InputError
+from pipelines.settings.solver import SolverSettings
+from pipelines.solving import solve_group
+from recon.solve import ALGORITHMS
+
+CPU, SIZE, RADIUS, WATER, PHOTONS = torch.device("cpu"), 48, 18, 0.08, 1e6
+
+
+@pytest.fixture(scope="module")
+def water_disc():
+    geometry = Geometry(np.arange(40) * np.pi / 40, SIZE, (SIZE, SIZE))
+    offsets = geometry.bin_positions[:, None] + np.linspace(-0.45, 0.45, 10)
+    chords = 2 * np.sqrt((RADIUS**2 - offsets**2).clip(0)).mean(1)
+    counts = np.random.default_rng(0).poisson(PHOTONS * np.exp(-WATER * chords), (1, 40, SIZE))
+    sinograms = Sinograms(np.float32(-np.log(counts / PHOTONS)), None, np.full((1, 1, SIZE), PHOTONS, np.float32))
+    return build_group(sinograms, geometry, calibrate(sinograms, geometry), CPU)
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "data_term", "denoiser"),
+    [
+        *((algorithm, "gaussian", "fourier") for algorithm in ALGORITHMS),
+        *(("drs", data_term, "wavelet") for data_term in ("poisson", "laplace", "constraint")),
+        ("drs", "gaussian", "compact"),
+    ],
+)
+def test_every_solver_gives_water_within_5_hounsfield_units(water_disc, algorithm, data_term, denoiser):
+    settings = SolverSettings(algorithm=algorithm, data_term=data_term, denoiser=denoiser, max_iterations=30)
+    (result,) = solve_group(water_disc.problem, settings, CPU)
+    interior = water_disc.finish(0, result.image)[15:33, 15:33]
+    assert abs(1000 * (interior.mean() / WATER - 1)) < 5
+
+
+def test_a_callers_denoiser_that_cannot_serve_is_an_input_error(water_disc):
+    with pytest.raises(InputError, match="red-gd"):
+        solve_group(water_disc.problem, SolverSettings(algorithm="gd", denoiser="ridge"), CPU, lambda image, _: image)
