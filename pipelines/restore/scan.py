@@ -10,6 +10,7 @@ import numpy as np
 from pipelines.errors import InputError
 from pipelines.images import ImageStack, is_image_input, read_images
 from pipelines.images.files import image_format
+from pipelines.images.png import png_stacks
 from pipelines.readers import Reader
 from pipelines.scan import Scan, ScanInfo, SliceGroup
 from pipelines.settings import Settings
@@ -83,11 +84,13 @@ def open_images(path: Path, settings: Settings) -> RestoreScan:
 
 
 def holds_images(path: Path, settings: Settings) -> bool:
-    """Whether a file or folder of a batch is one input. A series of DICOM or PNG files is its folder."""
+    """Whether a file or folder of a batch is one input. A DICOM series is its folder, as are PNG files of one size."""
     if path.is_file():
-        return image_format(path) in ("nifti", "hdf5")
-    files = (file for file in path.iterdir() if file.is_file() and not file.name.startswith("."))
-    return any(image_format(file) in ("dicom", "png") and is_image_input(file) for file in files)
+        return image_format(path) in ("nifti", "hdf5", "png")
+    files = [file for file in path.iterdir() if file.is_file() and not file.name.startswith(".")]
+    if any(image_format(file) == "dicom" and is_image_input(file) for file in files):
+        return True
+    return len(png_stacks(path, (file for file in files if image_format(file) == "png"))) == 1
 
 
 #: The `reader` with which `pipelines.reconstruct` restores images.

@@ -21,21 +21,23 @@ _DESCRIBED_BY: dict[OperatorName, set[str]] = {
 class RestoreSettings(SettingsGroup):
     """How the images given to recon restore were degraded."""
 
-    operator: OperatorName | None = Field(None, description="default: from the options below, or identity (denoising)")
-    blur_width: float | None = Field(
-        None, gt=0, le=50, description="standard deviation of a Gaussian blur, in pixels of the output"
+    operator: OperatorName | None = Field(
+        default=None, description="default: from the options below, or identity (denoising)"
     )
-    blur_kernel: Path | None = Field(None, description="an image of the blur's point spread function")
-    upscale: int | None = Field(None, ge=2, le=8, description="super-resolution factor (default: 2)")
-    missing: Path | None = Field(None, description="a mask that is not zero at the pixels to inpaint")
+    blur_width: float | None = Field(
+        default=None, gt=0, le=50, description="standard deviation of a Gaussian blur, in pixels of the output"
+    )
+    blur_kernel: Path | None = Field(default=None, description="an image of the blur's point spread function")
+    upscale: int | None = Field(default=None, ge=2, le=8, description="super-resolution factor (default: 2)")
+    missing: Path | None = Field(default=None, description="a mask that is not zero at the pixels to inpaint")
     missing_share: float | None = Field(
-        None, gt=0, lt=1, description="with --simulate, the share of pixels dropped at random (default: 0.5)"
+        default=None, gt=0, lt=1, description="with --simulate, the share of pixels dropped at random (default: 0.5)"
     )
     noise_level: float | None = Field(
-        None, ge=0, description="standard deviation of the noise, in the images' units (default: estimated)"
+        default=None, ge=0, description="standard deviation of the noise, in the images' units (default: estimated)"
     )
-    simulate: bool = Field(False, description="take the images as clean, and degrade them first")
-    series: str | None = Field(None, description="DICOM series number or HDF5 dataset, where there are several")
+    simulate: bool = Field(default=False, description="take the images as clean, and degrade them first")
+    series: str | None = Field(default=None, description="DICOM series number or HDF5 dataset, where there are several")
 
     @property
     def degradation(self) -> OperatorName:

@@ -13,16 +13,20 @@ class SolverSettings(SettingsGroup):
     """The iteration."""
 
     algorithm: Literal[AlgorithmName, "direct"] = Field(
-        "drs", description="splitting algorithm; direct is FBP or zero filling"
+        default="drs", description="splitting algorithm; direct is FBP or zero filling"
     )
-    denoiser: str = Field("compact", description=f"a weights file, or one of {', '.join(NAMES)}")
-    strength: float = Field(1.0, ge=1e-3, le=1e3, description="factor on the automatic strength of the prior")
-    max_iterations: int | None = Field(None, ge=1, description="most iterations for a slice (default: automatic)")
+    denoiser: str = Field(default="compact", description=f"a weights file, or one of {', '.join(NAMES)}")
+    strength: float = Field(default=1.0, ge=1e-3, le=1e3, description="factor on the automatic strength of the prior")
+    max_iterations: int | None = Field(
+        default=None, ge=1, description="most iterations for a slice (default: automatic)"
+    )
     tolerance: float | None = Field(
-        None, ge=0, description="stop at this relative fixed-point residual; 0 never stops early (default: automatic)"
+        default=None,
+        ge=0,
+        description="stop at this relative fixed-point residual; 0 never stops early (default: automatic)",
     )
-    data_term: DataTermName = Field("gaussian", description="noise model; constraint asks for Ax = y")
-    anderson: bool | None = Field(None, description="Anderson acceleration (default: on where it saves time)")
+    data_term: DataTermName = Field(default="gaussian", description="noise model; constraint asks for Ax = y")
+    anderson: bool | None = Field(default=None, description="Anderson acceleration (default: on where it saves time)")
 
     @model_validator(mode="after")
     def _parts_go_together(self) -> Self:

@@ -43,6 +43,15 @@ def test_a_png_is_denoised_with_its_noise_measured(tmp_path):
     assert error(image) < 6
 
 
+def test_pictures_of_different_sizes_are_restored_one_by_one(tmp_path):
+    (tmp_path / "in").mkdir()
+    for name, image in (("wide", CLEAN), ("tall", CLEAN.T)):
+        Image.fromarray(np.uint8(image)).save(tmp_path / "in" / f"{name}.png")
+    assert main(["restore", str(tmp_path / "in"), "-o", str(tmp_path / "out"), "--algorithm", "direct"]) == 0
+    with h5py.File(tmp_path / "out" / "tall.h5") as file:
+        assert error(file["reconstruction"][0], CLEAN.T) < 1e-3
+
+
 def test_the_result_follows_the_scale_and_offset_of_the_image(tmp_path):
     usual, _ = restore(save(tmp_path / "a.h5", CLEAN + 10 * NOISE), denoiser="wavelet")
     small, _ = restore(save(tmp_path / "b.h5", 1e-6 * (CLEAN + 10 * NOISE - 500)), denoiser="wavelet")
@@ -60,7 +69,8 @@ def test_blur_is_undone_up_to_the_border(tmp_path):
 def test_a_lopsided_kernel_is_read_from_a_file(tmp_path):
     kernel = np.diag([5.0, 3, 2, 1, 1])
     blurred = ndimage.convolve(CLEAN, kernel / kernel.sum()) + NOISE
-    image, _ = restore(save(tmp_path / "in.h5", blurred), "--blur-kernel", save(tmp_path / "kernel.h5", kernel))
+    Image.fromarray(np.uint8(50 * kernel)).save(tmp_path / "kernel.png")
+    image, _ = restore(save(tmp_path / "in.h5", blurred), "--blur-kernel", tmp_path / "kernel.png")
     assert error(image) < 0.2 * error(blurred)
 
 
