@@ -99,9 +99,9 @@ def _coverage(geometry: Geometry) -> float:
 def _photon_counts(
     sinograms: Sinograms, calibration: CtCalibration, measured: Tensor, projector: LinearOperator
 ) -> PhotonCounts | None:
-    if calibration.noise.per_count <= 0:
+    if calibration.noise.per_count <= 0 and sinograms.incident is None:
         return None
-    flat = (1 if sinograms.incident is None else sinograms.incident) / calibration.noise.per_count
+    flat = (1 if sinograms.incident is None else sinograms.incident) / (calibration.noise.per_count or 1)
     valid = True if sinograms.valid is None else sinograms.valid
     incident = torch.as_tensor(flat * valid).to(measured).expand_as(measured)
     scaled = projector @ Diagonal(measured.new_tensor(calibration.scale))
