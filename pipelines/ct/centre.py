@@ -33,7 +33,7 @@ class _Estimate(NamedTuple):
 
 def find_axis_offset(sample: Sinograms, geometry: Geometry) -> float | None:
     """In bins from the detector's middle. None if the data say nothing about it."""
-    lines, shadow = sample.line_integrals, shadow_of(sample, geometry).any(0)
+    lines, shadow = sample.line_integrals, shadow_of(sample, geometry).max(0)
     if shadow.sum() < 2:
         return None
     radius = np.ptp(np.flatnonzero(shadow)) / 2

@@ -35,7 +35,7 @@ class FrameSinograms(SinogramSource):
     def read(self, slices: Sequence[int]) -> Sinograms:
         values = self.projections.read(slices)
         if self.flat is None:
-            return with_bad_rays_filled(values, np.isfinite(values))
+            return with_bad_rays_filled(values, np.isfinite(values) & ~_unwritten_views(values)[..., None])
         flat, dark = (_mean_frame(field, slices, values.shape[-1]) for field in (self.flat, self.dark))
         incident = flat - dark
         alive = incident > np.maximum(_DEAD_RESPONSE * running_median(np.nan_to_num(incident), 9), 0)
@@ -71,6 +71,13 @@ def running_median(array: NDArray[Any], width: int) -> NDArray[Any]:
     """Along the last axis, with an odd width. Importing SciPy's would take longer than running this."""
     padded = np.pad(array, [(0, 0)] * (array.ndim - 1) + [(width // 2, width // 2)], mode="edge")
     return np.sort(sliding_window_view(padded, width, axis=-1))[..., width // 2]
+
+
+def _unwritten_views(line_integrals: NDArray[np.float32]) -> NDArray[np.bool_]:
+    """(slice, view): all zeros, although the other views show no object fading out of sight."""
+    mass = np.abs(np.nan_to_num(line_integrals, posinf=0, neginf=0)).sum(-1)
+    faintest = mass.min(1, keepdims=True, where=mass > 0, initial=np.inf)
+    return (mass == 0) & np.isfinite(faintest) & (faintest > 0.5 * mass.max(1, keepdims=True))
 
 
 def _interpolate_rows(table: NDArray[np.float32], known: NDArray[np.bool_]) -> None:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from pipelines.atomic import atomic_file
 from pipelines.errors import InputError
+from pipelines.limits import check_limit
 from pipelines.readers import blaming
 from pipelines.readers.hdf5 import check_stored, open_hdf5
 
@@ -44,6 +45,8 @@ class FrameStack:
         if dataset.ndim != len(axes) or not dataset.size:
             raise InputError.in_file(path, f"{name} has shape {dataset.shape}, which is not {':'.join(axes)}")
         lengths = {"y": 1, "theta": 1} | dict(zip(axes, dataset.shape, strict=True))
+        for axis, quantity in (("y", "slices"), ("theta", "views"), ("x", "detector bins")):
+            check_limit(path, quantity, lengths[axis])
         files = tuple(check_stored(dataset))
         needs_copy = lengths["y"] > _MOST_SHARED_ROWS and _shares_chunks(dataset, axes.index("y"))
         frames = np.arange(lengths["theta"])

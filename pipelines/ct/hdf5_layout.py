@@ -77,8 +77,9 @@ class _LayoutReader:
         name = self.layout.projections_dataset
         dataset = dataset_at(self.path, self.file, name)
         axes = self._axes(dataset, tuple(self.layout.axis_order.split(":")) if self.layout.axis_order else _AXES)
+        stack = FrameStack.of(self.path, name, dataset, _without(axes, "y") if dataset.ndim == 2 else axes)
         check_complete(self.path, name, dataset)
-        return FrameStack.of(self.path, name, dataset, _without(axes, "y") if dataset.ndim == 2 else axes)
+        return stack
 
     def frame_kinds(self, count: int) -> NDArray[Any]:
         if self.layout.image_key_dataset is None:
@@ -131,7 +132,7 @@ class _LayoutReader:
             return None
         # Air is the brightest thing in view; its median is not raised by noise as the maximum would be.
         level = float(np.median(frames[frames >= 0.95 * np.quantile(frames, 0.99)]))
-        if abs(level - 1) < 0.05:
+        if level < 1.05:
             self.warnings.append("No flat field: the projections are taken as transmission, already normalised.")
             return 1.0
         self.warnings.append(f"No flat field: the open beam is taken as {level:.5g} counts, the level of the air.")

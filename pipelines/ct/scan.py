@@ -17,6 +17,7 @@ from pipelines.ct.rings import remove_rings
 from pipelines.ct.source import SinogramSource
 from pipelines.ct.truncation import Widening
 from pipelines.errors import InputError
+from pipelines.images.stack import spread
 from pipelines.limits import check_limit
 from pipelines.scan import Scan, ScanInfo, SliceGroup, VolumeGeometry
 from pipelines.settings.ct import CtSettings, RingRemoval
@@ -135,8 +136,7 @@ class CtScan(Scan):
 
     def _sample_slices(self) -> list[int]:
         slices, views, bins = self.source.shape
-        count = max(1, min(slices, _SAMPLE_SLICES, _SAMPLE_RAYS // (views * bins)))
-        return [(2 * part + 1) * slices // (2 * count) for part in range(count)]
+        return spread(slices, max(1, min(_SAMPLE_SLICES, _SAMPLE_RAYS // (views * bins))))
 
     def _checked(self, sample: Sinograms) -> "CtScan":
         if sample.valid is None:

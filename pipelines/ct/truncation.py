@@ -33,9 +33,10 @@ class Widening:
     @classmethod
     def needed_for(cls, sample: Sinograms, geometry: Geometry) -> "Widening":
         shadow = shadow_of(sample, geometry)
-        sides = _open_sides(shadow.any(0), geometry)
+        sides = _open_sides(shadow.max(0), geometry)
         widths = [_shadow_ends(sample.line_integrals, geometry, side)[1].max() if sides[side] else 0 for side in (0, 1)]
-        bins = (ceil(widths[0]), ceil(widths[1]))
+        before, after = (ceil(min(width, _MOST_EXTENSION * geometry.bins)) for width in widths)
+        bins = (before, after)
         # A square holds the object if its shadow holds the object's in every view.
         wide, (views, rays) = cls(bins).of_geometry(geometry), np.nonzero(np.pad(shadow, [(0, 0), bins], mode="edge"))
         directions = wide.angles[views] - wide.fan_angles[rays]
@@ -110,7 +111,7 @@ def _shadow_ends(lines: NDArray[np.float32], geometry: Geometry, side: int) -> t
     width = np.sqrt(to_axis**2 + height.clip(0) / np.maximum(-slope, 1e-30)) - to_axis
     edge = last[..., -1]
     width = np.where(edge > _SHADOW_LEVEL * lines.max((1, 2))[:, None], width, np.minimum(width, count))
-    return edge, width.clip(1, _MOST_EXTENSION * geometry.bins)
+    return edge, width.clip(1, 1e6)
 
 
 def _continuation(lines: NDArray[np.float32], geometry: Geometry, side: int, count: int) -> NDArray[np.float32]:
@@ -119,8 +120,10 @@ def _continuation(lines: NDArray[np.float32], geometry: Geometry, side: int, cou
         return lines[..., :0]
     edge, width = (array[..., None] for array in _shadow_ends(lines, geometry, side))
     to_axis = abs(geometry.bin_positions[-side] / geometry.bin_spacing)
-    steps, width = np.arange(1, count + 1), np.minimum(width, count)
+    steps = np.arange(1, count + 1)
     remaining = 1 - steps * (2 * to_axis + steps) / (width * (2 * to_axis + width))
+    # A shadow too wide for the room is bent down late: a kink at the detector's edge would show as a rim.
+    remaining -= remaining[..., -1:].clip(0) * (steps / count) ** 6
     return (edge * np.sqrt(remaining.clip(0))).astype(np.float32)
 
 

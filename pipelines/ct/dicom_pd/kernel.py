@@ -1,7 +1,8 @@
 """The inner loop of rebinning."""
 
 import numpy as np
-from numba import float32, int32, njit, uint32, uint64
+from numba import njit
+from numpy import float32, int32, uint32, uint64
 from numpy.typing import NDArray
 
 #: The weight of a ray that misses the rows and borrows the outermost: it counts only where there is no other.
@@ -60,9 +61,9 @@ def add_view(
             for index in reached:
                 height = heights[layer, index]
                 position = min(max(level - height * scale, float32(0)), float32(rows - 1))
-                row = int32(position)
-                below, above = profile[uint32(row)], profile[uint32(row + 1)]
-                sample = below + (position - float32(row)) * (above - below)
+                lower = int32(position)
+                below, above = profile[uint32(lower)], profile[uint32(lower + 1)]
+                sample = below + (position - float32(lower)) * (above - below)
                 values[index] += sample * (one - obliquity * height * height) * float32(1 / layers)
 
         # The ray's photons are shared between the two nearest views, so that each counts once.

@@ -45,13 +45,13 @@ class ParallelGrid:
 
 @dataclass(frozen=True, eq=False)
 class RebinnedSinograms(SinogramSource):
-    #: Interpolation between rays smooths the finest noise away. tests/pipelines/test_dicom_ct_pd.py measures by how much.
+    #: Interpolation between rays smooths the finest noise away; the factor was measured on simulated scans.
     hidden_noise: ClassVar[float] = 4.0
 
     grid: ParallelGrid
     slice_positions: NDArray[np.float64]
-    #: The input, until it has been rebinned into slabs in `folder`.
-    views: Views | None
+    views: Views
+    #: Where the slabs lie, once they have been made.
     folder: Path | None = None
 
     @property
@@ -59,10 +59,9 @@ class RebinnedSinograms(SinogramSource):
         return len(self.slice_positions), self.grid.views, self.grid.bins
 
     def files(self) -> list[Path]:
-        return [self.views.file(index) for index in range(len(self.views))] if self.views else []
+        return [self.views.file(index) for index in range(len(self.views.names))]
 
     def staging(self, scratch: Path) -> list[Callable[[], None]]:
-        assert self.views is not None
         tasks: list[Callable[[], None]] = []
         low, high = self.views.detector.z_range
         margin = (self.grid.row_reach - 1) * (high - low) / 2 + np.abs(self.views.table["z_shift"]).max()
@@ -76,7 +75,8 @@ class RebinnedSinograms(SinogramSource):
         return tasks
 
     def staged(self, scratch: Path) -> "RebinnedSinograms":
-        return replace(self, views=None, folder=scratch)
+        # The table of views is megabytes that no worker needs any more.
+        return replace(self, views=replace(self.views, table=self.views.table[:0]), folder=scratch)
 
     def read(self, slices: Sequence[int]) -> Sinograms:
         assert self.folder is not None, "the views must be rebinned first"
