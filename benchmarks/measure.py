@@ -27,7 +27,7 @@ class Usage:
     #: The highest resident memory of any one of those processes, and of the first alone.
     peak_mb: float
     first_process_peak_mb: float
-    first_process_cpu_seconds: float = 0.0
+    first_process_cpu_seconds: float
 
 
 def run_command(*command: object, environment: Mapping[str, str] | None = None) -> Usage:

@@ -27,7 +27,7 @@ def commands(folder: Path, slices: int, size: int) -> dict[str, Command]:
     inputs = write_inputs(folder, slices, size)
     (ct,), (mri,) = inputs["Data Exchange"], inputs["fastMRI"]
     images, result, direct = reference_path(Path(str(ct))), ["-o", f"{OUT}/out.h5"], ["--algorithm", "direct"]
-    outputs = {"NIfTI": [f"{OUT}/out.nii.gz"], "DICOM": [f"{OUT}/out", "--format", "dicom"]}
+    outputs = {"HDF5": result[1:], "NIfTI": [f"{OUT}/out.nii.gz"], "DICOM": [f"{OUT}/out", "--format", "dicom"]}
     solve = ["run", mri, *result, "--max-iterations", 20]
     return {
         **{f"reader {name}": ["run", *words, *result, *direct] for name, words in inputs.items()},

@@ -55,9 +55,9 @@ class Study:
         self.is_ct = isinstance(self.protocol, CtProtocol)
         water = self.anatomy.water
         self.scale = (
-            Scale("HU", water, water / 1000, (30, 60, 100), (-140, 260), (10, 170))
+            Scale("HU", zero=water, step=water / 1000, contrasts=(30, 60, 100), window=(-140, 260), tissue=(10, 170))
             if self.is_ct
-            else Scale("%", 0, 0.01, (10, 20, 30), (0, 80), (15, 70))
+            else Scale("%", zero=0, step=0.01, contrasts=(10, 20, 30), window=(0, 80), tissue=(15, 70))
         )
         smooth = ndimage.gaussian_filter(self.anatomy.images, (0, *[1.5 / self.anatomy.pixel_mm] * 2))
         self.tissue = (self.scale.shown(smooth) > self.scale.tissue[0]) & (
@@ -179,7 +179,7 @@ def draw(rows: list[list[Panel]], path: Path) -> None:
         axes.imshow(image, cmap="gray", vmin=black, vmax=white)
         axes.set_title(title, fontsize=9)
         axes.set_axis_off()
-    figure.savefig(path, dpi=110, pil_kwargs={"quality": 92})
+    figure.savefig(path, dpi=100)
 
 
 def main() -> None:
@@ -195,8 +195,8 @@ def main() -> None:
     print_table("Mean HU in soft tissue", (study.soft_tissue_row() for study in studies if study.is_ct))
     print_table("Objects with no structure", (row for study in studies for row in study.phantom_rows()))
     arguments.pictures.mkdir(parents=True, exist_ok=True)
-    draw([study.lesion_panels() for study in studies], arguments.pictures / "lesions.jpg")
-    draw([study.phantom_panels() for study in studies], arguments.pictures / "phantoms.jpg")
+    draw([study.lesion_panels() for study in studies], arguments.pictures / "lesions.png")
+    draw([study.phantom_panels() for study in studies], arguments.pictures / "phantoms.png")
 
 
 if __name__ == "__main__":
