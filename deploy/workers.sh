@@ -10,7 +10,7 @@ if [[ -z $gpus || $gpus == -1 ]]; then
     exec "${worker[@]}" --nworkers "$(python -c 'from dask.system import CPU_COUNT; print(CPU_COUNT)')" "$@"
 fi
 
-trap 'jobs -p | xargs -r kill' EXIT
+trap 'jobs -pr | xargs -r kill 2>/dev/null || true' EXIT
 for gpu in ${gpus//,/ }; do
     CUDA_VISIBLE_DEVICES=$gpu "${worker[@]}" --nworkers 1 "$@" &
 done
