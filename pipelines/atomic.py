@@ -61,7 +61,7 @@ def _temporary_name(path: Path, scratch: Path | None) -> Path:
 
 
 def flush(path: Path) -> None:
-    """Wait until what was written to a file is on the disk."""
+    """Wait until what was written to a file or folder is on the disk."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

@@ -1,8 +1,11 @@
 """The `recon` command. Only the subcommand that was asked for is imported, so that help is instant."""
 
 import argparse
+import gc
+import io
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from importlib import import_module
 from types import ModuleType
 from typing import NoReturn
@@ -21,6 +24,7 @@ COMMANDS = {
     "bench": "measure quality, speed and memory",
 }
 BAD_INPUT, FAILED, INTERRUPTED = 2, 1, 130
+_WRONG_PATH = (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -40,21 +44,33 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run one subcommand and return its exit status."""
     words = list(sys.argv[1:] if argv is None else argv)
     try:
-        if argv is None and words and words[0] in COMMANDS:  # this process is ours alone
-            from pipelines.cluster.process import tune_memory
-
-            tune_memory()
-        arguments = _parse(words)
-        return _subcommand(words[0]).main(arguments)
+        with _own_process(words) if argv is None and words and words[0] in COMMANDS else nullcontext():
+            arguments = _parse(words)
+            return _subcommand(words[0]).main(arguments)
     except InputError as error:
         print(f"recon: error: {error}", file=sys.stderr)
         return BAD_INPUT
-    except OSError as error:  # a full disk or a lost cluster: no fault of the input, and none of the code
+    except OSError as error:  # a wrong path; or a full disk or a lost cluster, which are no fault of the input
         print(f"recon: error: {error}", file=sys.stderr)
-        return FAILED
+        return BAD_INPUT if isinstance(error, _WRONG_PATH) else FAILED
     except KeyboardInterrupt as interruption:
         print("; ".join(["recon: interrupted", *interruption.args]), file=sys.stderr)
         return INTERRUPTED
+
+
+@contextmanager
+def _own_process(words: list[str]) -> Iterator[None]:
+    """What is right when the process is ours alone, and would be rude in a caller's."""
+    from pipelines.cluster.process import tune_memory
+    from pipelines.cluster.spawner import started_ahead
+
+    tune_memory()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a file's name need not be text
+    needs_no_workers = any(word.startswith(("-h", "--help", "--scheduler")) for word in words)
+    with started_ahead() if words[0] in ("run", "restore") and not needs_no_workers else nullcontext():
+        yield
+    gc.freeze()  # else the interpreter's last collection walks all of torch
 
 
 def _subcommand(name: str) -> ModuleType:

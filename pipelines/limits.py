@@ -11,7 +11,6 @@ LIMITS = {
     "detector bins": 16_384,
     "projection files": 500_000,
     "coils": 256,
-    "readout samples": 65_536,
     "acquisitions": 20_000_000,
     "trajectory points a slice": 2**21,
     "samples a slice": 2**28,

@@ -15,7 +15,7 @@ from distributed import Client, LocalCluster, Security
 from distributed.system import MEMORY_LIMIT
 
 from pipelines.cluster.dask_pool import DaskPool
-from pipelines.cluster.spawner import Spawner
+from pipelines.cluster.spawner import LEAN_DASK, Spawner
 from pipelines.cluster.worker import Requirements
 from pipelines.errors import InputError
 from pipelines.settings.run import ClusterSettings
@@ -34,7 +34,7 @@ def dask_pool(
     slice_bytes: int,
     notify: Callable[[str], None],
 ) -> Iterator[DaskPool]:
-    """A pool whose workers have been checked. `slices` and `slice_bytes` bound the default size of a local one."""
+    """A pool whose workers have been checked. `slices` and `slice_bytes` bound the size of a local one."""
     with ExitStack() as stack:
         expected = 1
         if isinstance(cluster, Client):
@@ -43,8 +43,8 @@ def dask_pool(
             stack.enter_context(_quiet_logs())
             if isinstance(cluster, Spawner):
                 affordable = MEMORY_LIMIT // (_WORKER_BYTES + slice_bytes)
-                workers = settings.workers or max(1, min(CPU_COUNT, affordable, slices or CPU_COUNT))
-                client, expected = _start_local(stack, cluster, workers, settings)
+                wanted = settings.workers or max(1, min(CPU_COUNT, affordable))
+                client, expected = _start_local(stack, cluster, min(wanted, slices or wanted), settings)
             else:
                 client = connect(cluster, settings)
                 stack.callback(_close, client)
@@ -58,7 +58,7 @@ def dask_pool(
 def _start_local(stack: ExitStack, spawner: Spawner, workers: int, settings: ClusterSettings) -> tuple[Client, int]:
     # Other users of this machine can reach loopback, so even there only holders of a throw-away key get in.
     security = Security.temporary()
-    with dask.config.set({"distributed.scheduler.http.routes": [], "distributed.diagnostics.nvml": False}):
+    with dask.config.set(LEAN_DASK):
         cluster = LocalCluster(
             n_workers=0,
             host="127.0.0.1",
@@ -133,6 +133,3 @@ def _quiet_logs() -> Iterator[None]:
     finally:
         for logger, level in zip(loggers, levels, strict=True):
             logger.setLevel(level)
-
-
-_connect = connect  # TEMPORARY

@@ -14,16 +14,7 @@ from multiprocessing.process import BaseProcess
 from typing import Any
 
 from pipelines.cluster.process import tune_memory
-
-#: Each of these would only take time from a one-thread worker.
-_LEAN_WORKER = {
-    "distributed.worker.profile.enabled": False,
-    "distributed.worker.http.routes": [],
-    "distributed.admin.tick.interval": "500ms",
-    "distributed.admin.system-monitor.interval": "5s",
-    "distributed.admin.system-monitor.gil.enabled": False,
-    "distributed.diagnostics.nvml": False,  # it would start CUDA's management library before the fork
-}
+from pipelines.cluster.spawner import LEAN_DASK
 
 
 def assign_gpus(gpus: int, inherited: str | None, workers: int | None) -> list[str]:
@@ -72,7 +63,7 @@ def _work(client: Connection, address: str, security: Any, name: str, gpu: str) 
     client.close()
     os.environ["CUDA_VISIBLE_DEVICES"] = gpu
     logging.getLogger("distributed").setLevel(logging.CRITICAL)
-    dask.config.set(_LEAN_WORKER)
+    dask.config.set(LEAN_DASK)
 
     async def run() -> None:
         # No memory limit: Dask could not spill a solver's arrays, and would pause the worker for good.

@@ -10,15 +10,29 @@ import os
 import signal
 import subprocess
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from multiprocessing import Pipe
 from typing import Any, Self
 
 from pipelines.cluster.pool import ClusterLost
 from pipelines.cluster.process import THREAD_VARIABLES
 
+#: Nobody watches a local cluster, and its monitors would take time from the workers.
+LEAN_DASK = {
+    "distributed.worker.profile.enabled": False,
+    "distributed.worker.http.routes": [],
+    "distributed.scheduler.http.routes": [],
+    "distributed.admin.tick.interval": "500ms",
+    "distributed.admin.system-monitor.interval": "5s",
+    "distributed.admin.system-monitor.gil.enabled": False,
+    "distributed.diagnostics.nvml": False,
+}
+
 
 class Spawner:
+    """Starts its process at once. One that turns out not to be needed costs nothing to close."""
+
     def __init__(self) -> None:
         self._pipe, theirs = Pipe()
         environment = os.environ | dict.fromkeys(THREAD_VARIABLES, "1")
@@ -65,3 +79,21 @@ class Spawner:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+_started_ahead: list[Spawner] = []
+
+
+@contextmanager
+def started_ahead() -> Iterator[None]:
+    """Start the next `get_spawner`'s process now. Its import of torch is what a short run waits for."""
+    with Spawner() as spawner:
+        _started_ahead.append(spawner)
+        try:
+            yield
+        finally:
+            _started_ahead.clear()
+
+
+def get_spawner() -> Spawner:
+    return _started_ahead.pop() if _started_ahead else Spawner()

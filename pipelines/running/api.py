@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from pipelines.cluster.spawner import Spawner
+from pipelines.cluster.spawner import get_spawner
 from pipelines.errors import InputError
 from pipelines.running.results import BatchResult, Progress
 from pipelines.settings import Settings
@@ -49,7 +49,7 @@ def reconstruct(
     files = {name: _absolute(value) for name, value in settings if isinstance(value, Path)}
     settings = settings.model_copy(update=files)
     with ExitStack() as stack:
-        cluster = client if client is not None else settings.scheduler or stack.enter_context(Spawner())
+        cluster = client if client is not None else settings.scheduler or stack.enter_context(get_spawner())
         from pipelines.running.batch import run_batch
 
         return run_batch(paths, _absolute(output), settings, cluster, denoiser, reader, progress or Progress())

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from itertools import chain, islice
+from math import prod
 from pathlib import Path
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
@@ -37,7 +38,7 @@ _USUAL_ITERATIONS = 30
 _MOST_SURVEYED_HERE = 16
 _MOST_THREADS = 8
 #: What local workers import before they are forked, for each modality.
-_PRELOADS = {"CT": ["pipelines.ct.problem"], "MR": ["pipelines.mri.cartesian"], "OT": []}
+_PHYSICS = {"CT": "pipelines.ct.problem", "MR": "pipelines.mri.cartesian"}
 
 
 def run_batch(
@@ -92,14 +93,16 @@ def _run_scans(runs: Iterator[ScanRun], batch: Batch, cluster: "Client | Spawner
     """Survey the first scans here: a job that is refused, finished or small needs no cluster."""
     with ExitStack() as stack:
         flows: list[Flow] = []
-        to_do: list[ScanRun] = []
+        opened: list[ScanRun] = []
+        to_do: list[Scan] = []
         for run in islice(runs, _MOST_SURVEYED_HERE):
             flows.append(flow := Flow(run.stages()))
             stack.callback(flow.close)
             if task := flow.take():
                 flow.give_back(execute(task, worker=""))
-            if run.survey and not run.survey.finished:
-                to_do.append(run)
+            if run.survey:
+                opened.append(run)
+                to_do += [] if run.survey.finished else [run.survey.scan]
             if not _is_small(to_do, batch.settings):
                 break
         saw_all = len(flows) == batch.size
@@ -108,39 +111,35 @@ def _run_scans(runs: Iterator[ScanRun], batch: Batch, cluster: "Client | Spawner
                 flow.take()  # leads to its end, with no task on the way
             return
         batch.pool = stack.enter_context(_open_pool(cluster, batch, to_do, saw_all))
-        for run in to_do[:1]:
+        for run in opened[-1:]:
             store = run.job.destination.store
             batch.pool.check_visible(lasting=[run.job.input, store.parent], passing=[store])
         drive(chain(flows, (Flow(run.stages()) for run in runs)), batch.pool)
 
 
-def _scans(runs: list[ScanRun]) -> list[Scan]:
-    return [run.survey.scan for run in runs if run.survey]
-
-
-def _is_small(runs: list[ScanRun], settings: Settings) -> bool:
-    pixels = sum(scan.info.slice_count * scan.info.shape[-2] * scan.info.shape[-1] for scan in _scans(runs))
+def _is_small(scans: list[Scan], settings: Settings) -> bool:
+    pixels = sum(prod(scan.info.shape) for scan in scans)
     iterations = 1 if settings.algorithm == "direct" else settings.max_iterations or _USUAL_ITERATIONS
     return pixels * iterations <= _SMALL_JOB
 
 
 @contextmanager
-def _open_pool(cluster: "Client | Spawner | str", batch: Batch, to_do: list[ScanRun], saw_all: bool) -> Iterator[Pool]:
-    settings, scans = batch.settings, _scans(to_do)
+def _open_pool(cluster: "Client | Spawner | str", batch: Batch, scans: list[Scan], saw_all: bool) -> Iterator[Pool]:
+    """`scans` are those known to have work left, and `saw_all` says that there are no others."""
+    settings = batch.settings
     slices = sum(scan.info.slice_count for scan in scans) if saw_all else None
     if isinstance(cluster, Spawner) and slices is not None:
         is_one_slice = slices == batch.size == 1
-        if is_one_slice or (settings.workers in (None, 1) and _is_small(to_do, settings)):
+        if is_one_slice or (settings.workers in (None, 1) and _is_small(scans, settings)):
             cluster.close()
             # Rounding depends on the thread count, and a volume must not depend on where it was computed.
             with borrowed_threads(_MOST_THREADS if is_one_slice else 1):
                 yield InProcessPool(settings.device)
             return
     if isinstance(cluster, Spawner):
+        physics = [_PHYSICS[scan.info.modality] for scan in scans if scan.info.modality in _PHYSICS]
         solver = [] if settings.algorithm == "direct" else ["pipelines.solving"]
-        cluster.preload(
-            ["pipelines.running.scan_run", *solver, *(n for s in scans for n in _PRELOADS[s.info.modality])]
-        )
+        cluster.preload(["pipelines.running.scan_run", *physics, *solver])
     from pipelines.cluster.connecting import dask_pool
 
     model = settings.denoiser if batch.denoiser is None and settings.algorithm != "direct" else None

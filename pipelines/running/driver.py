@@ -22,6 +22,7 @@ class Flow:
 
     def __init__(self, stages: Generator[Stage, None, None]) -> None:
         self._stages = stages
+        self._tasks: Iterator[Task] = iter(())
         self._in_flight = 0
         self.stage: Stage | None = None
         self._next_stage()
@@ -48,7 +49,7 @@ class Flow:
 
     def _next_stage(self) -> None:
         self.stage = next(self._stages, None)
-        self._tasks: Iterator[Task] = iter(self.stage.tasks if self.stage else ())
+        self._tasks = iter(self.stage.tasks) if self.stage else iter(())
 
 
 def drive(flows: Iterator[Flow], pool: Pool) -> None:

@@ -33,12 +33,13 @@ class ScanFailure(Exception):
         return ScanFailure, (self.message, self.refused, self.disk_full)
 
 
-def guarded(task: Callable[[], Any], input_path: Path) -> Any:
-    """The task's value, or a ScanFailure."""
+def guarded(task: Callable[[], Any], input_path: Path, was_readable: bool = True) -> Any:
+    """The task's value, or a ScanFailure. An input that was readable and has gone out of reach is not a bad one."""
     try:
         return task()
     except InputError as error:
-        return ScanFailure(str(error), refused=True)
+        out_of_reach = isinstance(error.__context__, OSError) and error.__context__.errno is not None
+        return ScanFailure(str(error), refused=not (was_readable and out_of_reach))
     except Exception as error:
         if is_bad_input(error):
             return ScanFailure(f"{input_path}: damaged data: {error}", refused=True)

@@ -10,7 +10,7 @@ from secrets import token_hex
 from time import perf_counter
 from typing import Any
 
-from pipelines.atomic import move_into_place
+from pipelines.atomic import flush, move_into_place
 from pipelines.cluster.pool import Outcome, Pool, Task, TaskLost
 from pipelines.errors import InputError
 from pipelines.readers import Reader
@@ -85,8 +85,7 @@ class ScanRun:
                 plan = yield from self._compute(found, store)
                 yield from self._run_one("check", partial(check_unchanged, plan, found.input_stamp))
             except ScanFailure as failure:
-                # No rerun can finish these slices, unless the input has only gone out of reach.
-                if failure.refused and self.job.input.exists():
+                if failure.refused:  # no rerun could finish these slices
                     clear_store(destination.store)
                 raise
             self._record.provenance = found.provenance
@@ -148,6 +147,7 @@ class ScanRun:
             move_into_place(folder / f".{kind}", path)
         if complete:
             move_into_place(folder / destination.path.name, destination.path)
+            flush(destination.path.parent)
             clear_store(destination.store)
         return replace(result, output=destination.path if complete else None, report_path=reports["json"])
 
@@ -177,7 +177,8 @@ class ScanRun:
                 self._record.workers[outcome.worker] = outcome.usage
             return not failures
 
-        yield Stage(name, (partial(guarded, task, self.job.input) for task in tasks), receive)
+        was_readable = self.survey is not None
+        yield Stage(name, (partial(guarded, task, self.job.input, was_readable) for task in tasks), receive)
         if failures:
             raise failures[0]
 

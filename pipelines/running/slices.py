@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import partial
 from time import perf_counter
@@ -17,6 +18,8 @@ from pipelines.scan import as_output
 from pipelines.writers.report import plain, slice_entry
 
 if TYPE_CHECKING:
+    import torch
+
     from recon.result import SliceResult
 
 
@@ -72,7 +75,7 @@ def _reconstruct(plan: Plan, indices: list[int], outcome: GroupOutcome) -> None:
     if settings.algorithm != "direct":
         from pipelines.solving import solve_group
 
-        results = solve_group(group.problem, settings, device, plan.denoiser() if plan.denoiser else None)
+        results = solve_group(group.problem, settings, device, _own_denoiser(plan, device))
     solved = perf_counter()
     seconds = {"load": (loaded - started) / len(indices), "solve": (solved - loaded) / len(indices)}
     keep_phase = settings.complex and np.iscomplexobj(group.direct)
@@ -92,6 +95,18 @@ def _reconstruct(plan: Plan, indices: list[int], outcome: GroupOutcome) -> None:
     outcome.seconds["load"] += loaded - started
     outcome.seconds["solve"] += solved - loaded
     outcome.seconds["store"] += perf_counter() - solved
+
+
+def _own_denoiser(plan: Plan, device: "torch.device") -> Any:
+    """The caller's denoiser, if any. A module that lies elsewhere is copied to the device, not moved."""
+    from torch import nn
+
+    denoiser = plan.denoiser() if plan.denoiser else None
+    if isinstance(denoiser, nn.Module) and any(
+        t.device != device for t in (*denoiser.parameters(), *denoiser.buffers())
+    ):
+        return deepcopy(denoiser).to(device)
+    return denoiser
 
 
 def _entry(index: int, result: "SliceResult | None") -> dict[str, Any]:

@@ -95,6 +95,3 @@ def _page(scans: Sequence[ScanResult], rows: Sequence[list[str]], folder: Path) 
         f"{_PAGE_START}{_STYLE}<body><h1>{len(scans)} scans: {tally(scans)}</h1>\n"
         f"<table><thead><tr>{header}</tr></thead><tbody>\n{''.join(lines)}</tbody></table></body></html>\n"
     )
-
-
-_as_text = as_text  # TEMPORARY

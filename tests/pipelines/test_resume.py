@@ -11,9 +11,9 @@ import pydicom
 import pytest
 import torch
 
-from pipelines import InputError, Settings, reconstruct
+from pipelines import InputError, Progress, Settings, reconstruct
 from pipelines.running.fingerprint import callable_digest
-from tests.pipelines.rigged_scans import QUICK_OPTIONS, Switches, main, read_volume, run_rigged, write_scan
+from tests.pipelines.rigged_scans import QUICK, QUICK_OPTIONS, Switches, main, read_volume, run_rigged, write_scan
 
 
 @pytest.fixture
@@ -83,6 +83,17 @@ def test_input_that_changes_during_the_run_gives_no_output(scan, tmp_path):
     with pytest.raises(InputError, match="changed during the run"):
         run_rigged(scan, tmp_path / "out.h5", denoiser=meddle)
     assert not list(tmp_path.glob("out*"))
+
+
+def test_input_that_goes_out_of_reach_costs_no_finished_slice(scan, tmp_path):
+    class Unmount(Progress):
+        def slices_finished(self, count):
+            scan.rename(tmp_path / "away")
+
+    result = reconstruct(scan, tmp_path / "out.h5", Settings(**QUICK), progress=Unmount())
+    assert result.exit_status == 1 and "cannot be read" in result.scans[0].message
+    (tmp_path / "away").rename(scan)
+    assert reused(reconstruct(scan, tmp_path / "out.h5", Settings(**QUICK))) == [0]
 
 
 def shrinking(factor):
