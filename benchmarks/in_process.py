@@ -1,5 +1,6 @@
 """The product's own steps on a few slices, in this process: no cluster and no output files."""
 
+import atexit
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,6 +19,7 @@ from recon.result import SliceResult
 
 CPU = torch.device("cpu")
 _SCRATCH = tempfile.TemporaryDirectory()
+atexit.register(_SCRATCH.cleanup)
 
 
 def prepared_scan(path: Path, **settings: Any) -> Scan:
