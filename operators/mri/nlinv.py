@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn import functional
 
 from operators.base import LinearOperator
 from operators.mri.fourier import root_sum_of_squares
@@ -33,7 +34,7 @@ OUTSIDE = 0.3
 
 @dataclass(frozen=True)
 class CoilFit:
-    #: (rows, columns): the object at low resolution, at these row and column positions.
+    #: (rows, columns): the blurred object at these row and column positions. Its bright parts are about 1.
     magnitude: Tensor
     positions: tuple[Tensor, ...]
     coefficients: Tensor
@@ -67,7 +68,9 @@ def fit_coils(samples: Tensor, trajectory: NDArray[Any], shape: tuple[int, int])
         descent = trust * jacobian.from_coil_images(gridded - sampling.normal(jacobian.maps * image)) - current
         solver = ShiftedNormalSolver(jacobian, trust, torch.zeros_like(current))
         image, coefficients = jacobian.split(current + solver.solve(descent, min(CG_STEPS, 2 + 3 * step)))
-    return CoilFit(root_sum_of_squares(basis.maps(coefficients) * expected * image), positions, coefficients)
+    magnitude = root_sum_of_squares(basis.maps(coefficients) * expected * image)
+    blurred = functional.avg_pool2d(magnitude[None], 3, 1, 1)[0]
+    return CoilFit(blurred / blurred[blurred >= 0.1 * blurred.max()].quantile(0.9), positions, coefficients)
 
 
 class _SmoothBasis:

@@ -46,18 +46,19 @@ class Nufft:
         images = images.roll([size // 2 for size in self.shape], (1, 2))
         return images[:, : self.shape[0], : self.shape[1]] * self._taper
 
-    def density_weights(self, iterations: int = 12) -> Tensor:
+    def density_weights(self, iterations: int = 8) -> Tensor:
         """The area of k-space that each sample stands for, in Cartesian cells (Pipe and Menon 1999).
 
         Gaps wider than about a cell and a half count as that wide.
         """
-        weights = torch.ones(len(self.trajectory), 1, device=self._taper.device)
+        radius = np.linalg.norm(self.trajectory / self.shape, axis=1) * min(self.shape)
+        # The iteration is slow to resolve the crowded centre, so it starts from what is right for a round trajectory.
+        weights = torch.tensor(_ring_areas(radius)[:, None], dtype=torch.float32, device=self._taper.device)
         for _ in range(iterations):
             weights = weights / (self._gather @ (self._spread @ weights))
         # The kernel has unit sum, and a cell holds OVERSAMPLING^2 points of the grid.
         areas = weights[:, 0] / OVERSAMPLING**2
         # The outermost samples would also stand for the emptiness beyond them, so they get the weight of those inside.
-        radius = np.linalg.norm(self.trajectory / self.shape, axis=1) * min(self.shape)
         depth = torch.from_numpy(radius.max() - radius).to(areas.device)
         inside = areas[(depth >= _RIM) & (depth < 2 * _RIM)]
         return torch.where(depth < _RIM, inside.median(), areas) if len(inside) else areas
@@ -102,6 +103,14 @@ def _interpolation(points: NDArray[np.float64], grid: tuple[int, ...]) -> sparse
     return sparse.csr_array((values.ravel(), places.ravel(), starts), shape=(len(points), math.prod(grid)))
 
 
+def _ring_areas(radius: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Each sample's share of its ring, the rings being a quarter of a cell wide or reaching halfway to the next."""
+    _, ring, counts = np.unique(np.round(4 * radius), return_inverse=True, return_counts=True)
+    middles = np.bincount(ring, radius) / counts
+    edges = np.concatenate([[0], (middles[1:] + middles[:-1]) / 2, [middles[-1] + 0.25]])
+    return (np.pi * np.diff(edges**2) / counts)[ring]
+
+
 def _transform(frequency: Any) -> Any:
     """The kernel's Fourier transform, at cycles per grid step."""
     root = np.sqrt(_BETA**2 - (np.pi * WIDTH * frequency) ** 2)
@@ -113,9 +122,9 @@ def _deapodisation(size: int) -> NDArray[np.float64]:
 
 
 def _as_tensor(matrix: sparse.csr_array, device: torch.device | str) -> Tensor:
-    parts = [torch.from_numpy(part) for part in (matrix.indptr, matrix.indices, matrix.data)]
+    starts, places, values = map(torch.from_numpy, (matrix.indptr, matrix.indices, matrix.data))
     with warnings.catch_warnings(action="ignore"):  # torch calls its sparse tensors a beta
-        return torch.sparse_csr_tensor(*parts, size=matrix.shape, check_invariants=False).to(device)
+        return torch.sparse_csr_tensor(starts, places, values, matrix.shape, check_invariants=False).to(device)
 
 
 def _multiply(matrix: Tensor, vectors: Tensor) -> Tensor:

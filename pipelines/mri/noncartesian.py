@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn import functional
 
 from operators.mri.coils import mix_coils
 from operators.mri.fourier import crop_centre, root_sum_of_squares, to_kspace
@@ -23,7 +22,8 @@ from pipelines.scan import SliceGroup
 from recon.problem import Problem
 
 #: Whatever outside the field of view is brighter than this share of the object is solved for too.
-_VISIBLE = 0.12
+_VISIBLE = 0.1
+_TAPER = 0.05  # of the field of view
 _FAST_FFT_MULTIPLE = 16
 _FEWEST_CENTRAL_SAMPLES = 16
 _SHELLS = 24
@@ -101,8 +101,7 @@ class _Region:
     def around(cls, fits: Sequence[CoilFit], field: tuple[int, int]) -> "_Region":
         low, high = np.zeros(2, int), np.array(field)
         for fit in fits:
-            smooth = functional.avg_pool2d(fit.magnitude[None], 3, 1, 1)[0]
-            visible = smooth >= _VISIBLE * smooth[smooth >= 0.1 * smooth.max()].quantile(0.9)
+            visible = fit.magnitude >= _VISIBLE
             for axis, size in enumerate(field):
                 pixels = fit.positions[axis][visible.any(1 - axis)] * size + size // 2
                 low[axis], high[axis] = min(low[axis], int(pixels.min())), max(high[axis], int(pixels.max()))
@@ -117,6 +116,15 @@ class _Region:
         """Of its rows and columns, in fields of view from the centre of that."""
         axes = zip(self.first, self.shape, self.field, strict=True)
         return [(torch.arange(size, device=device) + first - field // 2) / field for first, size, field in axes]
+
+    def taper(self, device: torch.device) -> Tensor:
+        """1 in the field of view, fading towards the region's edge, whose alias would otherwise show as a seam."""
+        ramps = []
+        for first, size, field in zip(self.first, self.shape, self.field, strict=True):
+            before, after = (min(overhang, _TAPER * field) + 1 for overhang in (-first, first + size - field))
+            index = torch.arange(size, device=device)
+            ramps.append(torch.minimum((index + 1) / before, (size - index) / after).clamp_max(1))
+        return ramps[0][:, None] * ramps[1]
 
     def recentring(self, trajectory: NDArray[np.float32]) -> NDArray[np.complex64]:
         """The phase that moves the origin of each sample to the middle of the region."""
@@ -145,7 +153,7 @@ class _Slice:
         reached = min(np.pi * float(measured.radius.max()) ** 2, 1) * prod(region.shape)
         self.coverage = min(float(weights.sum()) / reached, 1)
         if measured.fit:
-            self.maps = measured.fit.maps(region.positions(device))
+            self.maps = measured.fit.maps(region.positions(device)) * region.taper(device)
         elif measured.given is not None:
             centre, given = (mix_coils(self.coils.mix, planes) for planes in (measured.centre, measured.given))
             self.maps = slice_maps(centre, region.shape, self.coils.noise, 1, given)
@@ -162,5 +170,5 @@ class _Slice:
         shell = (self.measured.radius * (_SHELLS / self.measured.radius.max())).long()
         power = torch.bincount(shell, root_sum_of_squares(residual, 0).square()).clamp_min(1e-30)
         noise_power = 2 * len(residual) * (self.gain * self.coils.coil_noise * self.sampling.root_weights) ** 2
-        kept = (1 - torch.bincount(shell, noise_power) / power).clamp(1 - self.coverage, 1)
+        kept = (1 - torch.bincount(shell, noise_power) / power).clamp(1 - self.coverage**2, 1)
         return self.measured.output(self.region.cut(coil_images + self.sampling.adjoint(kept[shell] * residual)))

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pipelines.errors import InputError
+from pipelines.images.stack import spread
 from pipelines.limits import check_limit
 from pipelines.mri.data import CartesianSlice, NonCartesianSlice
 from pipelines.readers import blaming
@@ -67,10 +68,7 @@ class MriScan(Scan):
 
     def calibrated(self, scratch: Path) -> "MriScan":
         scan = replace(self, source=self.source.staged(scratch))
-        # Evenly spread, and away from the ends of the volume, where there is often no object.
-        count = self.info.slice_count
-        spread = {(2 * part + 1) * count // (2 * CALIBRATION_SLICES) for part in range(CALIBRATION_SLICES)}
-        sample = [scan.read(index) for index in sorted(spread)]
+        sample = [scan.read(index) for index in spread(self.info.slice_count, CALIBRATION_SLICES)]
         with self._naming_file():
             return replace(scan, calibration=self._model().calibrate(sample, self.info.shape[-2:]))
 

@@ -42,12 +42,12 @@ class FieldOfView:
         return factors
 
 
-def in_plane(path: Path, trajectory: NDArray[Any]) -> NDArray[Any]:
-    """The first two columns of (..., 2 or 3). A third may be constant or hold density weights, but not kz."""
+def in_plane(path: Path, trajectory: NDArray[Any], may_hold_weights: bool = True) -> NDArray[Any]:
+    """The first two columns of (..., 2 or 3). A third may be zero or hold density weights, but not kz."""
     if not np.isfinite(trajectory).all():
         raise InputError.in_file(path, "the trajectory has NaN or infinite values")
     third = trajectory[..., 2:3]
-    if third.size and third.min() < 0 and np.ptp(third) > 1e-4 * np.abs(trajectory).max():
+    if ((-third if may_hold_weights else np.abs(third)) > 1e-4 * np.abs(trajectory).max()).any():
         raise InputError.in_file(path, "3D non-Cartesian trajectories are not supported")
     if not np.ptp(trajectory[..., :2].reshape(-1, 2), axis=0).all():
         raise InputError.in_file(path, "the trajectory does not span two directions")

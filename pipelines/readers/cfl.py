@@ -51,12 +51,12 @@ class Cfl:
         return cls(data, dimensions + (1,) * (_DIMENSIONS - len(dimensions)))
 
     @property
-    def files(self) -> tuple[Path, Path]:
+    def files(self) -> tuple[Path, ...]:
         return self.path, self.path.with_suffix(".hdr")
 
     def frame(self, position: dict[int, int]) -> NDArray[np.complex64]:
         """A view (coil, dimension 0, 1, 2) at these indices of the later dimensions; those of length 1 broadcast."""
-        array = np.memmap(self.path, "<c8", "r", shape=self.dimensions, order="F")
+        array: Any = np.memmap(self.path, "<c8", "r", shape=self.dimensions, order="F")
         later = (position.get(axis, 0) % self.dimensions[axis] for axis in range(_COIL + 1, _DIMENSIONS))
         return np.moveaxis(array[..., *later], _COIL, 0)
 
@@ -164,4 +164,5 @@ def _open_trajectory(kspace: Cfl, path: Path) -> Cfl:
 
 def _points(trajectory: Cfl, position: dict[int, int]) -> NDArray[Any]:
     """(sample, spoke, 2)."""
-    return in_plane(trajectory.path, np.moveaxis(np.array(trajectory.frame(position)[0].real), 0, -1))
+    points = np.moveaxis(np.array(trajectory.frame(position)[0].real), 0, -1)
+    return in_plane(trajectory.path, points, may_hold_weights=False)

@@ -46,7 +46,7 @@ def open_scan(source: Source, settings: Settings) -> MriScan:
     kspace = complex_dataset(path, file, "kspace")
     if kspace.ndim not in (3, 4):
         raise InputError.in_file(path, f"'kspace' has shape {kspace.shape}, not (slice, [coil,] readout, phase)")
-    slice_shape = (kspace.shape[1] if kspace.ndim == 4 else 1, *kspace.shape[-2:])
+    slice_shape = (kspace.shape[1] if kspace.ndim == 4 else 1, kspace.shape[-2], kspace.shape[-1])
     check_slice_shape(path, slice_shape)
     coils, samples, lines = slice_shape
 

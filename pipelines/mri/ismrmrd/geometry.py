@@ -60,7 +60,7 @@ def stack_slices(slabs: Heads, encoding: Encoding, through: str | None, rows: st
     return Stack(geometry, order)
 
 
-def _offsets(axis: Axis) -> NDArray[np.float64]:
+def _offsets(axis: Axis) -> NDArray[Any]:
     """Distance of each kept pixel from the stated position, which is that of pixel grid // 2."""
     return (np.arange(axis.kept) + (axis.grid - axis.kept) // 2 - axis.grid // 2) * (axis.spacing or 0.0)
 

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from pipelines.errors import InputError
 from pipelines.mri.header import Header
 from pipelines.mri.ismrmrd.records import NOISE, Heads, Numbers, Table, flagged, tables_of
+from pipelines.mri.ismrmrd.selection import of_the_image
 from pipelines.mri.noise import covariance_of
 from pipelines.readers import blaming
 
@@ -39,13 +40,16 @@ def find_noise(table: Table, heads: Heads, header: Header, sample: Numbers, chos
     wanted = header.text("measurementInformation/measurementDependency[dependencyType='Noise']/measurementID")
     for other in tables_of(chosen) if chosen else _candidates(table, wanted):
         with blaming(other.path):
-            covariance = _covariance(other, heads if other == table else other.heads(), header, line)
+            other_heads = heads if other == table else other.heads()
+            covariance = _covariance(other, other_heads, header, line)
         if covariance is None:
             continue
-        power = np.median(np.abs(np.hstack([readout.samples for readout in table.read(sample[:MOST_LINES])])), axis=1)
-        if covariance.trace().real > IMPLAUSIBLE_POWER * np.square(power, dtype=float).sum():
-            return Noise(None, (other.path,), ("the noise lines are far stronger than the data and are not used",))
-        return Noise(covariance, (other.path,))
+        # A batch does not run a scan's companion files, so one that is a scan in its own right is not named as such.
+        files = () if len(of_the_image(other_heads)) else (other.path,)
+        typical = np.median(np.abs(np.hstack([readout.samples for readout in table.read(sample[:MOST_LINES])])), axis=1)
+        if covariance.trace().real > IMPLAUSIBLE_POWER * np.square(typical, dtype=float).sum():
+            return Noise(None, files, ("the noise lines are far stronger than the data and are not used",))
+        return Noise(covariance, files)
     if chosen:
         raise InputError.in_file(chosen, f"has no noise lines for the {line['active_channels']} coils of the scan")
     missing = "the noise scan that the header names was not found (--noise-scan); noise is estimated from the data"

@@ -49,7 +49,7 @@ class Placement:
         counts = np.zeros(kspace.shape[1:], np.float32)
         for readout in readouts:
             counters = readout.head["idx"]
-            partition = int(_index(np.intp(counters[PARTITION]) - self.centre[0], partitions))
+            partition = int(_index(counters[PARTITION].astype(np.intp) - self.centre[0], partitions))
             row = int(self.rows(counters[LINE]))
             if row in rows and 0 <= partition < partitions:
                 column = self.frequencies(readout) + columns // 2
