@@ -45,8 +45,8 @@ NETWORK_DEFAULTS = {
     "red-pgd": Defaults(40, 1e-3, 16, longest_step=8, sigma_share=0.7),
 }
 EXPLICIT_DEFAULTS = {
-    "drs": Defaults(200, 1e-4, anderson=True),
-    "admm": Defaults(200, 1e-4, anderson=True),
+    "drs": Defaults(200, 1e-4),
+    "admm": Defaults(200, 1e-4),
     "pgd": Defaults(300, 1e-4, 30, anderson=True),
     "hqs": Defaults(200, 1e-4, 16, anderson=True, longest_step=4, sigma_share=0.6),
     "red-gd": Defaults(300, 1e-4, 30, anderson=True, longest_step=1),

@@ -66,7 +66,9 @@ def open_images(path: Path, settings: Settings) -> RestoreScan:
     images = read_images(path, settings.series)
     if settings.data_term == "poisson" and images.info.units == "HU":
         raise InputError.in_file(path, "Hounsfield units are not photon counts: use the gaussian data term")
-    kernel, missing = (file and read_images(file, option=None) for file in (settings.blur_kernel, settings.missing))
+    kernel, missing = (
+        read_images(file, option=None) if file else None for file in (settings.blur_kernel, settings.missing)
+    )
     if kernel and kernel.info.slice_count > 1:
         raise InputError.in_file(kernel.path, f"holds {kernel.info.slice_count} images; a blur kernel is one")
     if missing and (

@@ -10,6 +10,8 @@ from recon.driver import FixedPointMap, Update
 _MEMORY = 5
 _RIDGE = 1e-4  # keeps the small least-squares problem well posed, relative to its size
 _LEAP_BUDGET, _LEAP_DECAY = 100.0, 1.1
+#: In residuals. Near rounding level the mix is fitted to noise, and a long leap would upset warm-started inner solves.
+_LONGEST_LEAP = 30.0
 
 
 class Anderson:
@@ -72,7 +74,8 @@ class _History:
         weights = torch.linalg.solve_ex(gram + torch.diag(_RIDGE * lengths + 1e-60), (residuals @ residual).double())[0]
         leap = (weights.to(outputs.dtype) @ outputs).nan_to_num(0, 0, 0)
         self._leaps += 1
-        leap *= (self._budget / self._leaps**_LEAP_DECAY / leap.norm().clamp_min(1e-30)).clamp_max(1)
+        longest = torch.minimum(self._budget / self._leaps**_LEAP_DECAY, _LONGEST_LEAP * residual.norm())
+        leap *= (longest / leap.norm().clamp_min(1e-30)).clamp_max(1)
         return (leap.view(like.dtype) if like.is_complex() else leap).reshape(like.shape)
 
 
