@@ -296,4 +296,7 @@ def test_the_dendrite_has_no_bright_rim(tmp_path):
     binned = stored["sinoRD"].T.reshape(360, 126, 10).mean(-1)
     image = direct(write_plain(tmp_path / "scan.h5", binned, stored["anglesRad"].ravel()))[0]
     radius = np.hypot(*(np.indices(image.shape) - 62.5))
-    assert image[(radius > 60) & (radius < 63)].mean() < 1.3 * image[(radius > 50) & (radius < 55)].mean()
+    core, outskirts, rim = (
+        image[(radius > low) & (radius < high)].mean() for low, high in ((0, 35), (50, 55), (60, 63))
+    )
+    assert rim - outskirts < 0.1 * core
