@@ -186,7 +186,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("images", type=Path, help=IMAGES_HELP)
     parser.add_argument("work", type=Path, help="folder that keeps the scans and the peers' images between runs")
-    parser.add_argument("--pictures", type=Path, default=Path("docs/figures"), help="folder (default: docs/figures)")
+    parser.add_argument("--pictures", type=Path, default=Path("docs/images"), help="folder (default: docs/images)")
     parser.add_argument("--only", nargs="+", choices=PROTOCOLS, default=list(PROTOCOLS))
     parser.add_argument("--size", type=int, help="pixels a side (default: 512 for CT, 320 for MRI)")
     arguments = parser.parse_args()
