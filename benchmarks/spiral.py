@@ -36,8 +36,8 @@ BART_MAPS = (
     f"resize -c 0 {BART_SIZE} 1 {BART_SIZE} fine cut",
     "normalize 8 cut maps",
 )
-#: The settings that score best against the full scan.
-BART_PICS = "pics -S -e -i50 -R W:3:0:0.006 -p weights -t trajectory kspace maps image"
+#: Of wavelet weights from 0.0005 to 0.013, with and without density weights, these score best against the full scan.
+BART_PICS = "pics -S -e -i50 -R W:3:0:0.013 -p weights -t trajectory kspace maps image"
 
 
 def make_case(scan: dict[str, Any], folder: Path) -> Case:

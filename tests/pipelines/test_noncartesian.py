@@ -98,4 +98,4 @@ def test_given_maps_set_the_size_and_the_phase(path):
 
 def test_a_third_of_the_measured_spiral_scan_beats_tuned_bart(tmp_path):
     case = make_case(loadmat(shared_file("raw/mri/spiral_8coil.mat")), tmp_path)
-    assert case.psnr(reconstruct(case.input, "drs", denoiser="compact", max_iterations=None)) > 33
+    assert case.psnr(reconstruct(case.input, "drs", denoiser="compact", max_iterations=None)) > 33.1  # BART: 33.05
