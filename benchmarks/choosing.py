@@ -19,7 +19,7 @@ PANELS = {
     "Algorithms, with compact": [(name, "compact") for name in ("drs", "admm", "pgd", "hqs", "red-gd", "red-pgd")],
     "Convex priors": [*(("drs", name) for name in ("ridge", "tv", "wavelet", "fourier")), ("gd", "ridge")],
 }
-WITH_AND_WITHOUT_ANDERSON = [("drs", "compact"), ("drs", "tv"), ("drs", "ridge"), ("pgd", "wavelet")]
+WITH_AND_WITHOUT_ANDERSON = [("drs", "compact"), ("drs", "tv"), ("pgd", "compact"), ("pgd", "wavelet"), ("gd", "ridge")]
 
 
 def measure(case: Case, group: SliceGroup, **settings: Any) -> tuple[dict[str, object], list[float]]:

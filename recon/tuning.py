@@ -48,9 +48,9 @@ EXPLICIT_DEFAULTS = {
     "drs": Defaults(200, 1e-4),
     "admm": Defaults(200, 1e-4),
     "pgd": Defaults(300, 1e-4, 30, anderson=True),
-    "hqs": Defaults(200, 1e-4, 16, anderson=True, longest_step=4, sigma_share=0.6),
+    "hqs": Defaults(200, 1e-4, 16, longest_step=4, sigma_share=0.6),
     "red-gd": Defaults(300, 1e-4, 30, anderson=True, longest_step=1),
-    "red-pgd": Defaults(200, 1e-4, 16, anderson=True, longest_step=4),
+    "red-pgd": Defaults(200, 1e-4, 16, longest_step=4),
     "gd": Defaults(300, 1e-4, 30, anderson=True),
 }
 
