@@ -105,7 +105,7 @@ class _Scenes:
         elif kind < 0.24:
             image = self.synthetic.draw(_CT_SIZE, rng, 1.3)
         else:
-            image = _with_spots(self.images.draw(_CT_SIZE, rng, 2.0), rng)
+            image = _with_spots(self.images.draw(_CT_SIZE, rng, 2.0), 8, rng)
         rows, columns = _grid(_CT_SIZE)
         radius = torch.hypot(rows / rng.uniform(0.75, 1), columns / rng.uniform(0.85, 1))
         outline = ((0.98 - radius) * _CT_SIZE / rng.uniform(2, 8)).clamp(0, 1)
@@ -122,7 +122,7 @@ class _Scenes:
             outline = torch.hypot(rows / rng.uniform(0.7, 1), columns / rng.uniform(0.6, 1)) < 1
             image = self.synthetic.draw(fine, rng, 1.0) * outline
         else:
-            image = _with_spots(self.images.draw_whole(fine, rng), rng).clamp_min(0)
+            image = _with_spots(self.images.draw_whole(fine, rng), 3, rng).clamp_min(0)
         if rng.random() < 0.5:
             knots = np.array([0, 0.08, 0.3, 0.55, 0.8, 1.2, 4])
             values = np.concatenate([[0, 0.08], knots[2:] * np.exp(rng.normal(0, 0.4, 5))])
@@ -143,11 +143,11 @@ def _grid(size: int) -> tuple[Tensor, Tensor]:
     return axis[:, None], axis[None]
 
 
-def _with_spots(image: Tensor, rng: np.random.Generator) -> Tensor:
+def _with_spots(image: Tensor, count: int, rng: np.random.Generator) -> Tensor:
     """Faint spots in the tissue, so that the network does not learn that it is always even."""
     size = len(image)
     rows, columns = _grid(size)
-    for _ in range(rng.poisson(3)):
+    for _ in range(rng.poisson(count)):
         row, column = rng.uniform(-0.7, 0.7, 2)
         distance = torch.hypot((rows - row) * rng.uniform(0.7, 1.4), columns - column) * size / 2
         spot = ((_log_uniform(rng, 1.5, 10) - distance) / rng.uniform(1, 3) + 0.5).clamp(0, 1)

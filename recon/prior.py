@@ -1,6 +1,7 @@
 """A denoiser as one run uses it."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import torch
 from torch import Tensor
@@ -15,7 +16,9 @@ _MOST_GAIN = 1.25
 class Prior:
     """Denoises the slices that are still running, each as if it were alone."""
 
-    def __init__(self, denoiser: DenoiserLike, slices: int) -> None:
+    def __init__(self, denoiser: DenoiserLike, slices: int, spared_band: float = 0.0) -> None:
+        """Spatial frequencies below `spared_band`, in cycles a pixel, pass through real images unchanged."""
+        self._spared_band = spared_band
         self.denoiser = denoiser
         self._own = [denoiser.for_one_solve() if isinstance(denoiser, Denoiser) else denoiser for _ in range(slices)]
         #: Why a slice was set to NaN, by its index.
@@ -28,13 +31,26 @@ class Prior:
     def __call__(self, images: Tensor, sigma: Tensor, running: Sequence[int]) -> Tensor:
         denoised = images.clone()
         if images.device.type != "cpu" and self._own[0] is self.denoiser:
-            denoised[list(running)] = denoise(self.denoiser, images[list(running)], sigma[list(running)])
+            denoised[list(running)] = self._denoise(self.denoiser, images[list(running)], sigma[list(running)])
         else:  # a CPU gains nothing from a batch, and rounds differently for each size of it
             for index in running:
                 one = slice(index, index + 1)
-                denoised[one] = denoise(self._own[index], denoised[one], sigma[one])
+                denoised[one] = self._denoise(self._own[index], denoised[one], sigma[one])
         energy = torch.maximum(inner(images, images), images[0].numel() * per_slice(sigma, images).square())
         for index, amplified in enumerate((inner(denoised, images) > _MOST_GAIN * energy).flatten().tolist()):
             if amplified:
                 denoised[index], self.failures[index] = torch.nan, "the denoiser amplified the image"
         return denoised
+
+    def _denoise(self, denoiser: DenoiserLike, images: Tensor, sigma: Tensor) -> Tensor:
+        denoised = denoise(denoiser, images, sigma)
+        if not self._spared_band or images.is_complex():
+            return denoised
+        removed = torch.fft.rfft2(images - denoised) * _low_pass(images.shape[1:], self._spared_band, images.device)
+        return denoised + torch.fft.irfft2(removed, images.shape[1:])
+
+
+@lru_cache(maxsize=2)
+def _low_pass(shape: tuple[int, int], cutoff: float, device: torch.device) -> Tensor:
+    rows, columns = torch.fft.fftfreq(shape[0], device=device), torch.fft.rfftfreq(shape[1], device=device)
+    return 1 / (1 + (torch.hypot(rows[:, None], columns) / cutoff) ** 4)

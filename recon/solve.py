@@ -60,7 +60,8 @@ def solve(
     tolerance = tuning.defaults.tolerance if tolerance is None else tolerance
     accelerated = tuning.defaults.anderson if anderson is None else anderson
 
-    prior, takes_gradient = Prior(denoiser, len(problem.start)), algorithm in GRADIENT_ALGORITHMS
+    prior = Prior(denoiser, len(problem.start), tuning.spared_band(problem))
+    takes_gradient = algorithm in GRADIENT_ALGORITHMS
     lipschitz = _lipschitz(problem) if takes_gradient else torch.ones_like(problem.noise)
     data = _data_term(data_term, problem, controlled=prior.averagedness().theta is not None)
     method = ALGORITHMS[algorithm](data, prior, lipschitz)

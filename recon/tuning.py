@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from recon.denoisers.base import Denoiser, DenoiserLike
+from recon.denoisers.compact_denoiser import CompactDenoiser, CompactPair
 from recon.denoisers.fourier import QuadraticFourier
 from recon.denoisers.ridge import ConvexRidge
 from recon.denoisers.total_variation import TotalVariation
@@ -21,6 +22,7 @@ NOISE_FLOOR = 0.003
 #: Proximal gradient's step times L. Below 2, with room for an L that is estimated from below.
 _GRADIENT_STEP = 1.6
 _FIRST_DPIR_SIGMA = 49 / 255
+_WIDEST_SPARED_BAND = 0.055  # cycles a pixel; a wider one lets in more noise than it keeps contrast
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,7 @@ class Tuning:
     """The settings of one algorithm with one denoiser. Any denoiser without a rule of its own counts as a network."""
 
     def __init__(self, algorithm: str, denoiser: DenoiserLike) -> None:
-        self._algorithm = algorithm
+        self._algorithm, self._is_own_network = algorithm, isinstance(denoiser, CompactPair | CompactDenoiser)
         self._power = getattr(denoiser, "sigma_power", Denoiser.sigma_power)
         self._rule = next((rule for kind, rule in _EXPLICIT_RULES.items() if isinstance(denoiser, kind)), None)
         self.defaults = (EXPLICIT_DEFAULTS if self._rule or algorithm == "gd" else NETWORK_DEFAULTS)[algorithm]
@@ -95,6 +97,10 @@ class Tuning:
             sigma = (level.square() + (self._rule.gap_sigma * (1 - problem.coverage)) ** 2).sqrt()
             wanted = Strength(factor * sigma, (sigma / level) ** self._power)
         return self._with_step(wanted, wanted.step.clamp_max(self.defaults.longest_step))
+
+    def spared_band(self, problem: Problem) -> float:
+        """A network flattens faint, broad features such as lesions, so where the data fix them it may not."""
+        return min(problem.complete_band, _WIDEST_SPARED_BAND) if self._is_own_network else 0.0
 
     def made_valid(self, strength: Strength, lipschitz: Tensor) -> Strength:
         """Only proximal gradient has a limit on this step."""

@@ -13,30 +13,31 @@ _PADDING = 32
 _OVERLAP_WEIGHT = 1.4  # neighbouring views begin to overlap before their spokes touch
 
 
-def spectral_density(geometry: Geometry, frequency: np.ndarray) -> np.ndarray:
+def spectral_density(geometry: Geometry, frequency: np.ndarray, emphasis: np.ndarray | float = 1.0) -> np.ndarray:
     """About the eigenvalue of A^T A on a measured wave of `frequency` cycles a bin.
 
     Low frequencies are seen by many views, so it falls as 1 / frequency, down to one view's share.
+    `emphasis` divides the part that falls.
     """
     views_per_radian = geometry.views / view_arcs(np.asarray(geometry.angles, np.float64), np.pi).sum()
     width = min(geometry.bins * geometry.ray_spacing, max(geometry.image_shape) * geometry.pixel_size)
     overlapping = views_per_radian * geometry.ray_spacing / (np.abs(frequency) + geometry.ray_spacing / width / 2)
-    return np.hypot(_OVERLAP_WEIGHT * overlapping, width) * geometry.pixel_size**2 / geometry.ray_spacing
+    return np.hypot(_OVERLAP_WEIGHT * overlapping / emphasis, width) * geometry.pixel_size**2 / geometry.ray_spacing
 
 
 class RampWeighting(LinearOperator):
     """Ray weights, then a filter along the detector that makes A^T A about 1 on whatever is measured.
 
     The filter is the root of a ramp that levels off where the views stop overlapping. Without it,
-    low frequencies would outweigh high ones a hundredfold and CG would crawl.
+    low frequencies would outweigh high ones a hundredfold and CG would crawl. They still count up to
+    `emphasis` times as much: one number, or an array (batch, 1, 1).
     """
 
-    def __init__(self, geometry: Geometry, root_weights: Tensor) -> None:
+    def __init__(self, geometry: Geometry, root_weights: Tensor, emphasis: np.ndarray | float = 1.0) -> None:
         self.root_weights, self.bins = root_weights, geometry.bins
         self.length = next_fast_len(geometry.bins + _PADDING, real=True)
-        self.response = torch.from_numpy(spectral_density(geometry, np.fft.rfftfreq(self.length)) ** -0.5).to(
-            root_weights
-        )
+        density = spectral_density(geometry, np.fft.rfftfreq(self.length), emphasis)
+        self.response = torch.from_numpy(density**-0.5).to(root_weights)
 
     def forward(self, image: Tensor) -> Tensor:
         return self._filter(self.root_weights * image, self.response)

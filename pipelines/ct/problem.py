@@ -19,6 +19,7 @@ from pipelines.scan import SliceGroup
 from recon.problem import PhotonCounts, Problem
 
 _COARSE_SIZE = 96
+_MOST_EMPHASIS = 8
 # No ray outweighs a typical ray through the object by more than about this factor.
 _WEIGHT_LIMIT = 2.0
 
@@ -56,15 +57,22 @@ def build_group(
     inside = torch.from_numpy(field_of_view(geometry)).to(measured)
     projector = (projector or make_projector(geometry, device)) @ Diagonal(inside)
     root_weights, ray_noise = _weigh_rays(sinograms, calibration.noise)
-    weighting = RampWeighting(geometry, torch.from_numpy(root_weights).to(measured))
+    coverage, complete_band = _sampling(geometry)
+
+    def image_noise(emphasis: NDArray[np.float64] | float) -> NDArray[np.float64]:
+        return ray_noise / scale * spectral_density(geometry, np.array(0.25), emphasis) ** -0.5
+
+    # In a noisy scan the low frequencies must keep their weight, or the prior would flatten faint lesions.
+    emphasis = 1 + coverage * np.minimum(image_noise(1.0) / 0.01, _MOST_EMPHASIS)
+    weighting = RampWeighting(geometry, torch.from_numpy(root_weights).to(measured), emphasis[:, None, None])
     direct = filtered_backprojection(measured, geometry, hann=True)
-    noise = ray_noise / scale * spectral_density(geometry, np.array(0.25)) ** -0.5
     problem = Problem(
         operator=weighting @ projector,
         data=weighting(measured / scale),
         start=direct / scale,
-        noise=torch.from_numpy(noise).to(measured),
-        coverage=_coverage(geometry),
+        noise=torch.from_numpy(image_noise(emphasis)).to(measured),
+        coverage=coverage,
+        complete_band=complete_band,
         photons=_photon_counts(sinograms, calibration, measured, projector),
     )
 
@@ -84,8 +92,8 @@ def _weigh_rays(sinograms: Sinograms, noise: NoiseModel) -> tuple[NDArray[np.flo
     return np.sqrt(weights if sinograms.valid is None else weights * sinograms.valid), np.sqrt(typical)
 
 
-def _coverage(geometry: Geometry) -> float:
-    """The share of the grid's spectrum that lies on a measured spoke."""
+def _sampling(geometry: Geometry) -> tuple[float, float]:
+    """The share of the grid's spectrum that lies on a measured spoke, and a frequency below which all of it does."""
     width = min(max(geometry.image_shape), geometry.bins * geometry.ray_spacing / geometry.pixel_size)
     reach = min(1.0, geometry.pixel_size / geometry.ray_spacing)
     period = 2 * np.pi if geometry.is_fan else np.pi
@@ -93,7 +101,9 @@ def _coverage(geometry: Geometry) -> float:
     radii = np.linspace(0, reach / 2, 65)[1:, None]
     scanned = min(1.0, arcs.sum() / np.pi)
     filled = np.minimum(1, geometry.views / (np.pi * scanned * radii * width))
-    return float(scanned * reach**2 * np.average(filled, weights=radii))
+    # Well short of where the spokes part, since the filter that spares this band falls off gently.
+    band = min(geometry.views / (np.pi * width), reach / 2) / 3 if scanned > 0.99 else 0.0
+    return float(scanned * reach**2 * np.average(filled, weights=radii)), band
 
 
 def _photon_counts(

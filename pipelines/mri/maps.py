@@ -6,7 +6,7 @@ from torch import Tensor
 from operators.mri.espirit import espirit, low_resolution_image
 from operators.mri.fourier import root_sum_of_squares
 
-_SIGNAL_EIGENVALUE = 0.8
+_SIGNAL_EIGENVALUE = 0.7
 _FOLD_EIGENVALUE = 0.9
 #: Shares of the brightest pixel of the low-resolution image.
 _VISIBLE, _VISIBLE_FOLD = 0.08, 0.02

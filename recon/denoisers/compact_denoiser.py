@@ -5,10 +5,15 @@ from typing import Self
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from operators.base import per_slice
 from recon.denoisers.base import SMALLEST_SIGMA, Averagedness, Denoiser, one_at_a_time_on_cpu
 from recon.denoisers.compact import CompactNetwork
+
+_MOST_PIXELS_TO_AVERAGE = 224 * 224
+#: The axes to flip, and the shift against the network's grid.
+_LOOKS = (((), 0, 0), ((-2, -1), 3, 3), ((-1,), 0, 3), ((-2,), 3, 0))
 
 
 def has_native_bfloat16(device: torch.device) -> bool:
@@ -48,4 +53,14 @@ class CompactPair(Denoiser):
         self.for_real, self.for_complex = for_real, for_complex
 
     def forward(self, images: Tensor, sigma: Tensor | float) -> Tensor:
-        return (self.for_complex if images.is_complex() else self.for_real)(images, sigma)
+        if not images.is_complex():
+            return self.for_real(images, sigma)
+        rows, columns = images.shape[-2:]
+        if rows * columns > _MOST_PIXELS_TO_AVERAGE:
+            return self.for_complex(images, sigma)
+        # A small image has the most detail in each pixel and takes the least time, so it gets four looks.
+        total = torch.zeros_like(images)
+        for flipped, top, left in _LOOKS:
+            look = functional.pad(images.flip(flipped), (left, 0, top, 0))
+            total += self.for_complex(look, sigma)[..., top:, left:].flip(flipped)
+        return total / len(_LOOKS)
