@@ -22,3 +22,13 @@ def compression_matrix(samples: Tensor, lost_energy: float = 1e-3, most_coils: i
     energies, directions = torch.linalg.eigh(flat @ flat.mH)
     kept = int((energies.cumsum(0) > lost_energy * energies.sum()).sum())
     return directions.flip(1)[:, : min(max(kept, 1), most_coils)].mH.to(samples.dtype)
+
+
+def compress_each_row(maps: Tensor, data: Tensor, lost_energy: float = 1e-4) -> tuple[Tensor, Tensor]:
+    """Maps and hybrid-space data (coil, row, column) in the few combinations of coils that each row needs."""
+    by_row = maps.transpose(0, 1)
+    energies, directions = torch.linalg.eigh(by_row @ by_row.mH)
+    totals = energies.sum(0)
+    kept = max(1, int((totals.cumsum(0) > lost_energy * totals.sum()).sum()))
+    matrices = directions[..., -kept:].mH
+    return (matrices @ by_row).transpose(0, 1), (matrices @ data.transpose(0, 1)).transpose(0, 1)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from operators.mri.coils import mix_coils
+from operators.mri.coils import compress_each_row, mix_coils
 from operators.mri.fourier import crop_centre, root_sum_of_squares, to_image, to_kspace
 from operators.mri.sense import Sense
 from pipelines.errors import InputError
@@ -35,7 +35,8 @@ def build_group(
     """Images come out complex, cut to `crop`, with the root sum of squares over the coils as their magnitude."""
     layout = _Layout.of(slices, crop)
     prepared = [_Slice(item, layout, calibration, device) for item in slices]
-    coils, columns = np.max([item.maps.shape for item in prepared], 0)[::2]
+    maps, samples = zip(*(item.to_solve() for item in prepared), strict=True)
+    coils, columns = np.max([planes.shape for planes in maps], 0)[::2]
 
     def padded(planes: Tensor, width: int) -> Tensor:
         margin = (width - planes.shape[-1]) // 2
@@ -45,8 +46,8 @@ def build_group(
         return prepared[index].finish(crop_centre(image, prepared[index].maps.shape[1:]))
 
     masks = torch.stack([item.mask for item in prepared])[:, None]
-    operator = Sense(torch.stack([padded(item.maps, columns) for item in prepared]), masks)
-    data = masks * torch.stack([padded(mix_coils(i.coils.mix, i.kspace), masks.shape[-1]) for i in prepared])
+    operator = Sense(torch.stack([padded(planes, columns) for planes in maps]), masks, hybrid=layout.whole_lines)
+    data = masks * torch.stack([padded(planes, masks.shape[-1]) for planes in samples])
     noise = torch.tensor([item.coils.noise for item in prepared], device=device)
     problem = Problem(operator, data, operator.adjoint(data), noise, min(item.coverage for item in prepared))
     notes = [
@@ -118,6 +119,13 @@ class _Slice:
         self.kspace = _without_oversampling(kspace, self.mask[0] > 0, rows) if rows < full_rows else kspace
         self.band = _band(self.mask.any(1))[:, None] & _band(self.mask.any(0))
         self.coverage = float((self.mask > 0).sum() / self.band.sum())
+
+    def to_solve(self) -> tuple[Tensor, Tensor]:
+        """The maps and the samples, in as few coils as will do."""
+        samples = mix_coils(self.coils.mix, self.kspace)
+        if not self.layout.whole_lines:
+            return self.maps, samples
+        return compress_each_row(self.maps, to_image(samples, (-2,)))
 
     def finish(self, image: Tensor) -> NDArray[np.complex64]:
         """The solution's k-space, with what it leaves unexplained put back wherever that stands above the noise.
