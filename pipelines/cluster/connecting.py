@@ -35,13 +35,14 @@ def dask_pool(
     notify: Callable[[str], None],
 ) -> Iterator[DaskPool]:
     """A pool whose workers have been checked. `slices` and `slice_bytes` bound the size of a local one."""
-    with ExitStack() as stack:
+    with ExitStack() as stack, ExitStack() as while_starting:
         expected = 1
         if isinstance(cluster, Client):
             client = cluster
         else:
             stack.enter_context(_quiet_logs())
             if isinstance(cluster, Spawner):
+                while_starting.enter_context(dask.config.set(LEAN_DASK))
                 affordable = MEMORY_LIMIT // (_WORKER_BYTES + slice_bytes)
                 wanted = settings.workers or max(1, min(CPU_COUNT, affordable))
                 client, expected = _start_local(stack, cluster, min(wanted, slices or wanted), settings)
@@ -52,21 +53,21 @@ def dask_pool(
         pool = DaskPool(client, requirements, settings.worker_timeout, notify, isinstance(cluster, Spawner))
         stack.callback(pool.close)
         pool.check_workers(expected)
+        while_starting.close()
         yield pool
 
 
 def _start_local(stack: ExitStack, spawner: Spawner, workers: int, settings: ClusterSettings) -> tuple[Client, int]:
     # Other users of this machine can reach loopback, so even there only holders of a throw-away key get in.
     security = Security.temporary()
-    with dask.config.set(LEAN_DASK):
-        cluster = LocalCluster(
-            n_workers=0,
-            host="127.0.0.1",
-            security=security,
-            dashboard_address=None,
-            silence_logs=logging.CRITICAL,
-            scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},  # a health server listens even with no dashboard
-        )
+    cluster = LocalCluster(
+        n_workers=0,
+        host="127.0.0.1",
+        security=security,
+        dashboard_address=None,
+        silence_logs=logging.CRITICAL,
+        scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},  # a health server listens even with no dashboard
+    )
     stack.callback(_close, cluster)
     client = Client(cluster, set_as_default=False)
     stack.callback(_close, client)

@@ -1,8 +1,9 @@
 """A pool of Dask workers that may come and go, and that is never waited on for ever."""
 
+import operator
 import time
+from collections import deque
 from collections.abc import Callable
-from concurrent.futures import CancelledError
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -19,6 +20,7 @@ from pipelines.cluster.worker import Requirements, check_worker, run_task
 from pipelines.errors import InputError
 
 _ANSWER_SECONDS = 120
+_GATHER_SECONDS = 30
 _CENSUS_SECONDS = 2
 #: Tasks count their own deaths and give up in time. This bounds those that die before they can count.
 _MOST_SUBMISSIONS = 12
@@ -45,8 +47,10 @@ class DaskPool(Pool):
     ) -> None:
         self._client, self._requirements, self._is_local = client, requirements, is_local
         self._worker_timeout, self._notify = worker_timeout, notify
+        self._unsent: list[_Submission] = []
         self._pending: dict[Future, _Submission] = {}
         self._finished: SimpleQueue[Future] = SimpleQueue()
+        self._outcomes: deque[tuple[Any, Outcome]] = deque()
         #: By address: what the scheduler says of the workers that can take tasks.
         self._workers: dict[str, dict[str, Any]] = {}
         self._unfit: set[str] = set()
@@ -80,25 +84,18 @@ class DaskPool(Pool):
             self._requirements = replace(self._requirements, paths=tuple(lasting))
 
     def submit(self, task: Task, name: str, ticket: Any) -> None:
-        self._submit(_Submission(task, name, ticket))
+        self._unsent.append(_Submission(task, name, ticket))
 
     def next_finished(self) -> tuple[Any, Outcome]:
-        while True:
+        """Tasks go out and come back in bundles, which grow, and so get cheaper, as the client gets busier."""
+        while not self._outcomes:
             if time.monotonic() > self._counted + _CENSUS_SECONDS:
                 self._take_census()
-            try:
-                future = self._finished.get(timeout=_CENSUS_SECONDS)
-            except Empty:
-                continue
-            submission = self._pending.pop(future)
-            try:
-                return submission.ticket, future.result(timeout=_CENSUS_SECONDS + self._worker_timeout)
-            except Exception as error:
-                if not self._try_again(submission, error):
-                    cause = f"no worker could finish its {submission.name} task ({type(error).__name__})"
-                    return submission.ticket, Outcome(TaskLost(cause))
-            finally:
-                future.release()
+            self._send()
+            with suppress(Empty):
+                futures = [self._finished.get(timeout=_CENSUS_SECONDS)]
+                self._collect(futures + [self._finished.get() for _ in range(self._finished.qsize())])
+        return self._outcomes.popleft()
 
     def close(self) -> None:
         """Withdraw unfinished tasks from a cluster that outlives the run."""
@@ -106,35 +103,60 @@ class DaskPool(Pool):
             with suppress(Exception):
                 future.release()
 
-    def _submit(self, submission: _Submission) -> None:
-        call = partial(run_task, submission.task, self._requirements)  # as one object, which Dask does not search
-        key = f"{submission.name}-{token_hex(12)}"  # Dask would answer a key that it has seen with the old result
+    def _send(self) -> None:
+        submissions, self._unsent = self._unsent, []
+        if not submissions:
+            return
+        # Each as one object, which Dask does not search; and under a new key, or Dask would give an old result.
+        calls = [partial(run_task, submission.task, self._requirements) for submission in submissions]
+        keys = [f"{submission.name}-{token_hex(12)}" for submission in submissions]
         allowed = list(self._workers) if self._unfit and self._workers else None
         try:
-            future = self._client.submit(call, key=key, workers=allowed, allow_other_workers=bool(allowed))
+            futures = self._client.map(
+                operator.call, calls, key=keys, workers=allowed, allow_other_workers=bool(allowed)
+            )
         except Exception:
             self._take_census()
             raise
-        self._pending[future] = submission
-        future.add_done_callback(self._finished.put)
+        for future, submission in zip(futures, submissions, strict=True):
+            self._pending[future] = submission
+            future.add_done_callback(self._finished.put)
 
-    def _try_again(self, submission: _Submission, error: Exception) -> bool:
-        """Tasks catch their own errors, so this one is about a worker that died, or that joined late and is unfit."""
-        self._take_census()
-        if not isinstance(error, KilledWorker | CancelledError | TimeoutError):
-            for name, answer in self._examine(self._requirements).items():
-                if isinstance(answer, InputError):
-                    self._notify(f"not using worker {name}: {answer}")
-                    self._unfit.add(name)
-                    del self._workers[name]
+    def _collect(self, futures: list[Future]) -> None:
+        client, succeeded = self._client, [future for future in futures if future.status == "finished"]
+        outcomes: dict[Future, Outcome] = {}
+        with suppress(Exception):  # a worker died with a result: repeating these tasks finds their slices stored
+            gather = partial(client.gather, succeeded, asynchronous=True)
+            outcomes = dict(zip(succeeded, client.sync(gather, callback_timeout=_GATHER_SECONDS), strict=True))
+        if len(outcomes) < len(futures):
+            self._take_census()
+            if any(future.status == "error" and not isinstance(future.exception(), KilledWorker) for future in futures):
+                self._leave_out_unfit()
+        for future in futures:
+            submission = self._pending.pop(future)
+            future.release()
+            if future in outcomes:
+                self._outcomes.append((submission.ticket, outcomes[future]))
+            else:
+                self._try_again(submission)
+
+    def _leave_out_unfit(self) -> None:
+        """Tasks catch their own errors, so one that raises has met a worker that joined late and is unfit."""
+        for name, answer in self._examine(self._requirements).items():
+            if isinstance(answer, InputError):
+                self._notify(f"not using worker {name}: {answer}")
+                self._unfit.add(name)
+                del self._workers[name]
+
+    def _try_again(self, submission: _Submission) -> None:
         if self._unfit and not self._workers:  # no fault of the task's; the census ends the wait
             time.sleep(1 / self.capacity)
-            self._submit(submission)
+            self._unsent.append(submission)
         elif submission.number < _MOST_SUBMISSIONS:
-            self._submit(replace(submission, number=submission.number + 1))
+            self._unsent.append(replace(submission, number=submission.number + 1))
         else:
-            return False
-        return True
+            lost = TaskLost(f"no worker could finish its {submission.name} task")
+            self._outcomes.append((submission.ticket, Outcome(lost)))
 
     def _take_census(self) -> None:
         """Follow the cluster's size. Raises ClusterLost if the scheduler is gone, or workers stay away too long."""

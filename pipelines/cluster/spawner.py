@@ -18,7 +18,7 @@ from typing import Any, Self
 from pipelines.cluster.pool import ClusterLost
 from pipelines.cluster.process import THREAD_VARIABLES
 
-#: Nobody watches a local cluster, and its monitors would take time from the workers.
+#: Nobody watches a local cluster, and its monitors and logs would only take time and memory.
 LEAN_DASK = {
     "distributed.worker.profile.enabled": False,
     "distributed.worker.http.routes": [],
@@ -26,6 +26,9 @@ LEAN_DASK = {
     "distributed.admin.tick.interval": "500ms",
     "distributed.admin.system-monitor.interval": "5s",
     "distributed.admin.system-monitor.gil.enabled": False,
+    "distributed.admin.low-level-log-length": 10,
+    "distributed.admin.log-length": 100,
+    "distributed.diagnostics.computations.max-history": 1,
     "distributed.diagnostics.nvml": False,
 }
 

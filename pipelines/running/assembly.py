@@ -12,10 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pipelines.atomic import flush
-from pipelines.errors import InputError
 from pipelines.running.destination import Destination
 from pipelines.running.failures import attempt
-from pipelines.running.fingerprint import content_digest, stamp
+from pipelines.running.fingerprint import content_digest
 from pipelines.running.plan import Plan
 from pipelines.running.results import ScanResult
 from pipelines.volume import Volume
@@ -62,12 +61,6 @@ def assemble(handle: Callable[[], Plan], destination: Destination, record: RunRe
         report = plain(report | {"seconds": record.seconds})
         _write_reports(volume, report, folder)
     return folder, summarise(report)
-
-
-def check_unchanged(handle: Callable[[], Plan], input_stamp: str) -> None:
-    scan = handle().scan
-    if stamp(scan.sources(), strict=False) != input_stamp:
-        raise InputError.in_file(scan.path, "changed during the run")
 
 
 def _read(plan: Plan, part: str, index: int) -> NDArray[Any]:

@@ -14,7 +14,7 @@ from pipelines.atomic import flush, move_into_place
 from pipelines.cluster.pool import Outcome, Pool, Task, TaskLost
 from pipelines.errors import InputError
 from pipelines.readers import Reader
-from pipelines.running.assembly import RunRecord, assemble, check_unchanged
+from pipelines.running.assembly import RunRecord, assemble
 from pipelines.running.driver import Stage
 from pipelines.running.failures import ScanFailure, describe, guarded, is_disk_full
 from pipelines.running.grouping import Grouping
@@ -24,7 +24,7 @@ from pipelines.running.plan import Parcel, Plan, calibrate, stage
 from pipelines.running.results import Progress, ScanResult
 from pipelines.running.slices import GroupOutcome, reconstruct_group
 from pipelines.running.store import SliceStore, clear_store
-from pipelines.running.survey import Survey, survey
+from pipelines.running.survey import Survey, check_unchanged, survey
 from pipelines.settings import Settings
 
 
@@ -83,7 +83,7 @@ class ScanRun:
         with SliceStore(destination.store, found.fingerprint, token_hex(6)) as store:
             try:
                 plan = yield from self._compute(found, store)
-                yield from self._run_one("check", partial(check_unchanged, plan, found.input_stamp))
+                yield from self._run_one("check", partial(check_unchanged, found))
             except ScanFailure as failure:
                 if failure.refused:  # no rerun could finish these slices
                     clear_store(destination.store)

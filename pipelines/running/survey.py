@@ -64,6 +64,11 @@ def survey(job: Job, settings: Settings, settings_digest: str, reader: Reader, r
     return Survey(scan, fingerprint, provenance, input_stamp, finished)
 
 
+def check_unchanged(found: Survey) -> None:
+    if stamp(found.scan.sources(), strict=False) != found.input_stamp:
+        raise InputError.in_file(found.scan.path, "changed during the run")
+
+
 def _check_request(scan: Scan, settings: Settings, destination: Destination) -> None:
     """Refuse now what the solver, the writer or the scoring would refuse later."""
     if settings.complex and destination.format == "dicom":
