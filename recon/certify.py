@@ -14,9 +14,11 @@ from torch import Tensor
 
 from operators.base import Map, inner, norm, per_slice
 from recon.denoisers.base import DenoiserLike, apply_denoiser, denoise
+from recon.denoisers.iterative_prox import IterativeProx
 
 _ROUNDING = 1e-4  # so that rounding does not decide theta where the denoiser changes nothing
 _FINITE_STEP = 0.1  # in sigmas a pixel
+_STEP_OVER_TOLERANCE = 30
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,7 @@ class Certificate:
     residual: float
     #: The least theta for which D can be theta-averaged; None if it is not averaged.
     theta: float | None
-    #: False if the denoiser has no derivative that torch can take, and finite differences stood in.
+    #: False if finite differences stood in for the derivative.
     differentiated: bool
 
 
@@ -52,9 +54,9 @@ class Jacobian:
         )
 
     @classmethod
-    def by_differences(cls, denoiser: DenoiserLike, images: Tensor, sigma: Tensor) -> "Jacobian":
-        denoised, step = denoise(denoiser, images, sigma), per_slice(_FINITE_STEP * sigma, images)
-        step = step * images[0].numel() ** 0.5
+    def by_differences(cls, denoiser: DenoiserLike, images: Tensor, sigma: Tensor, length: float) -> "Jacobian":
+        """Secants over `length` sigmas a pixel."""
+        denoised, step = denoise(denoiser, images, sigma), per_slice(length * sigma, images) * images[0].numel() ** 0.5
         return cls(lambda vector: (denoise(denoiser, images + step * vector, sigma) - denoised) / step, None)
 
     def power_iteration(self, shift: float, vector: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
@@ -84,12 +86,14 @@ def certify(denoiser: DenoiserLike, noisy: Tensor, sigma: Tensor, iterations: in
 
 
 def _jacobian(denoiser: DenoiserLike, noisy: Tensor, sigma: Tensor) -> Jacobian:
+    if isinstance(denoiser, IterativeProx):  # its solver's derivative converges far more slowly than its value
+        return Jacobian.by_differences(denoiser, noisy, sigma, _STEP_OVER_TOLERANCE * denoiser.tolerance)
     with torch.enable_grad():
         images = noisy.detach().requires_grad_()
         try:
             return Jacobian.between(images, apply_denoiser(denoiser, images, sigma))
         except RuntimeError:  # it leaves torch, or cuts its graph; any other error comes up again below
-            return Jacobian.by_differences(denoiser, noisy, sigma)
+            return Jacobian.by_differences(denoiser, noisy, sigma, _FINITE_STEP)
 
 
 def _ratios(vector: Tensor, product: Tensor) -> Tensor:

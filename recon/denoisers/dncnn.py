@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from operators.base import per_slice
 from recon.denoisers.base import SMALLEST_SIGMA, Averagedness, Denoiser, one_at_a_time_on_cpu
@@ -16,7 +17,7 @@ _DEEPINVERSE_LEVEL = 2 / 255
 class DnCNN(Denoiser):
     """A stack of convolutions that predicts the noise, or minus the noise if `sign` is 1.
 
-    The network has no input for sigma. The image is scaled about mid-grey so that its noise has the
+    The network has no input for sigma. The image is scaled so that its noise has the
     `trained_level`; a blind network, whose level is None, gets it as it is.
     """
 
@@ -51,8 +52,11 @@ class DnCNN(Denoiser):
     def _denoise(self, images: Tensor, sigma: Tensor) -> Tensor:
         if self.trained_level is None:
             return images + self._change(images)
-        scale = per_slice(sigma, images).clamp_min(SMALLEST_SIGMA) / self.trained_level
-        return images + scale * self._change((images - 0.5) / scale + 0.5)
+        gain = self.trained_level / per_slice(sigma, images).clamp_min(SMALLEST_SIGMA)
+        # The network fails far outside 0 to 1, so only the detail is amplified, and only so far.
+        detail = images - functional.avg_pool2d(images, 5, stride=1, padding=2, count_include_pad=False)
+        scaled = 0.5 + gain.clamp_max(1) * (images - 0.5) + ((gain - 1).relu() * detail).clamp(-0.5, 0.5)
+        return images + self._change(scaled) / gain
 
     def _change(self, features: Tensor) -> Tensor:
         *hidden, last = self.layers
