@@ -25,10 +25,10 @@ class Problem:
     noise: Tensor
     #: The share of the image's degrees of freedom that the data measure well, from 0 to 1.
     coverage: float = 1.0
-    #: The data fix every spatial frequency below this one, in cycles a pixel.
-    complete_band: float = 0.0
     #: The same measurement before weighting, as photon counts, where it is that.
     photons: "PhotonCounts | None" = None
+    #: The data fix every spatial frequency below this one, in cycles a pixel.
+    complete_band: float = 0.0
 
 
 @dataclass(frozen=True)

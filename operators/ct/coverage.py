@@ -16,8 +16,8 @@ def view_arcs(angles: NDArray[np.float64], period: float) -> NDArray[np.float64]
     gaps = np.diff(ordered, append=ordered[0] + period)
     usual = np.quantile(gaps[gaps > _SAME_ANGLE], 0.75, method="lower")
     gaps = np.where(gaps > _HOLE * usual, usual, gaps)
-    repeats = np.cumsum(np.roll(gaps, 1) > _SAME_ANGLE)
-    repeats %= repeats[-1]
+    repeats = np.cumsum(np.roll(gaps, 1) > _SAME_ANGLE, dtype=np.int64)
+    repeats = repeats % repeats[-1]
     arcs = np.empty_like(gaps)
     arcs[order] = (np.bincount(repeats, (gaps + np.roll(gaps, 1)) / 2) / np.bincount(repeats))[repeats]
     return arcs

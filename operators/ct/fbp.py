@@ -37,12 +37,12 @@ def _backproject(filtered: Tensor, geometry: Geometry, margin: int) -> Tensor:
     batch, _, bins = filtered.shape
     rows, columns = np.nonzero(field_of_view(geometry))
     height, width = geometry.image_shape
-    points = np.stack([columns - (width - 1) / 2, (height - 1) / 2 - rows], 1) * geometry.pixel_size
+    positions = np.stack([columns - (width - 1) / 2, (height - 1) / 2 - rows], 1) * geometry.pixel_size
     cosine, sine = np.cos(geometry.angles), np.sin(geometry.angles)
     points, across, along = (
         torch.from_numpy(array).to(filtered)
         for array in (
-            points,
+            positions,
             np.stack([cosine, sine]) / geometry.ray_spacing,
             np.stack([-sine, cosine]) / (geometry.source_to_origin or np.inf),
         )

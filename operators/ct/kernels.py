@@ -16,6 +16,7 @@ LANES = 8
 _BLOCK = 32  # rows whose pixels stay in cache while every ray crosses them
 _ONE = 1 << 32  # columns are fixed-point numbers, which are exact to add and quick to split
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
+_intrinsic: Any = intrinsic  # Numba's own type for it does not drop the first argument
 _compiled = numba.njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
 
 
@@ -32,7 +33,7 @@ def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     return builder.gep(builder.bitcast(data, _VECTOR.as_pointer()), [arguments[1]])
 
 
-@intrinsic
+@_intrinsic
 def _load(_: Any, array: Any, index: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.load(_address(context, builder, signature, arguments), align=4)
@@ -40,7 +41,7 @@ def _load(_: Any, array: Any, index: Any) -> Any:
     return _lanes(array, numba.int64), generate
 
 
-@intrinsic
+@_intrinsic
 def _store(_: Any, array: Any, index: Any, value: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         builder.store(arguments[2], _address(context, builder, signature, arguments), align=4)
@@ -48,7 +49,7 @@ def _store(_: Any, array: Any, index: Any, value: Any) -> Any:
     return numba.void(array, numba.int64, _lanes), generate
 
 
-@intrinsic
+@_intrinsic
 def _add_scaled(_: Any, total: Any, factor: Any, value: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         first = builder.insert_element(_VECTOR(None), arguments[1], ir.IntType(32)(0))

@@ -74,9 +74,11 @@ class StoredProjector(Projector):
         return (matrix @ columns).T[: len(slices)].contiguous()
 
     def _on_device(self, matrix: Any) -> Tensor:
-        parts = (torch.from_numpy(part) for part in (matrix.indptr, matrix.indices, matrix.data))
+        starts, columns, values = map(torch.from_numpy, (matrix.indptr, matrix.indices, matrix.data))
         with warnings.catch_warnings(action="ignore"):  # torch calls its sparse tensors a beta
-            return torch.sparse_csr_tensor(*parts, size=matrix.shape, check_invariants=False).to(self.device)
+            return torch.sparse_csr_tensor(starts, columns, values, matrix.shape, check_invariants=False).to(
+                self.device
+            )
 
 
 def _astra_matrix(geometry: Geometry) -> Any:

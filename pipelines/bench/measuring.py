@@ -115,7 +115,8 @@ def _with_figures(row: Measurement, result: BatchResult) -> Measurement:
         return replace(row, error=f"{failed[0].name}: {failed[0].message}")
     scans = [scan for scan in result.scans if scan.status == "done"]
     stages: Counter[str] = Counter()
-    iterations, peaks = [], {}
+    iterations: list[int] = []
+    peaks: dict[str, float] = {}
     for report in (scan.report() for scan in scans):
         stages.update(report["seconds"])
         iterations += [entry["iterations"] for entry in report["slices"]]

@@ -89,7 +89,8 @@ def draw(rows: Sequence[Measurement], path: Path) -> None:
     with matplotlib.rc_context({"text.parse_math": False}), atomic_file(path) as temporary:
         bars_height = 1.2 + 0.3 * len(series)
         figure = Figure((13, 4 + bars_height), layout="constrained")
-        above, below = figure.subfigures(2, 1, height_ratios=(4, bars_height))
+        grid = figure.add_gridspec(2, 1, height_ratios=(4, bars_height))
+        above, below = figure.add_subfigure(grid[0]), figure.add_subfigure(grid[1])
         if series:
             _draw_scaling(above, series)
             _draw_methods(below, [measured[-1] for measured in series.values()])

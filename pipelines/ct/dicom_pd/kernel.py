@@ -80,7 +80,7 @@ def add_view(
 
 
 @njit(cache=True, inline="always")
-def _count_below(rising: NDArray[np.float32], limit: float, guess: int) -> int:
+def _count_below(rising: NDArray[np.float32], limit: np.float32, guess: int) -> int:
     """Faster than bisection, since neighbouring rays reach nearly the same slices."""
     while guess > 0 and rising[guess - 1] >= limit:
         guess -= 1
