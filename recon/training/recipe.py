@@ -40,8 +40,8 @@ RECIPES = {
     )
 }
 THROUGH_ITERATION = {
-    "ct": replace(_COMPACT, steps=9000, learning_rate=8e-4, through_iteration="ct"),
-    "mri": replace(_COMPACT, steps=16_000, learning_rate=8e-4, through_iteration="mri"),
+    "ct": replace(_COMPACT, steps=6000, learning_rate=8e-4, through_iteration="ct"),
+    "mri": replace(_COMPACT, steps=18000, learning_rate=8e-4, through_iteration="mri"),
 }
 
 #: These methods train the compact network; the others train a bank of filters, whose number is a multiple of this.
