@@ -1,6 +1,7 @@
 """DnCNN (Zhang et al. 2017), from KAIR's or DeepInverse's checkpoints."""
 
 from collections.abc import Mapping
+from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
@@ -26,7 +27,7 @@ class DnCNN(Denoiser):
     def __init__(self, depth: int, width: int, sign: int = -1, trained_level: float | None = None) -> None:
         super().__init__()
         widths = [1, *[width] * (depth - 1), 1]
-        self.layers = nn.ModuleList(nn.Conv2d(*widths[index : index + 2], 3, padding=1) for index in range(depth))
+        self.layers = nn.ModuleList(nn.Conv2d(inputs, outputs, 3, padding=1) for inputs, outputs in pairwise(widths))
         self.sign, self.trained_level = sign, trained_level
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 

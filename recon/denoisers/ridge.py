@@ -16,7 +16,8 @@ from recon.denoisers.filter_bank import ORIENTATIONS, FilterBank, MirroredConvol
 from recon.denoisers.iterative_prox import ERROR_CONTROL, DualStep, IterativeProx, from_parts, in_parts
 
 #: The steepest slope of an activation, and so the Lipschitz constant of the regulariser's gradient.
-STEEPEST_SLOPE = 30.0
+#: A steeper one leaves less noise in flat regions, and takes more steps.
+STEEPEST_SLOPE = 300.0
 _MOMENTUM = (sqrt(1 + STEEPEST_SLOPE) - 1) / (sqrt(1 + STEEPEST_SLOPE) + 1)
 
 
