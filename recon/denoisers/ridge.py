@@ -55,7 +55,7 @@ class ConvexRidge(IterativeProx, SmoothPrior):
     """
 
     averagedness = Averagedness(0.5, True, f"the denoiser is the prox of a convex ridge regulariser; {ERROR_CONTROL}")
-    warm_steps = 3
+    warm_steps = 6
 
     def __init__(self, width: int = 48, size: int = 9, tolerance: float = 0.05) -> None:
         """`width` filters, a multiple of 16, of `size` x `size` pixels."""

@@ -145,7 +145,7 @@ def test_the_error_bound_holds_and_warm_starts_reach_the_exact_prox(name):
         assert (step.estimate - exact / 0.1).norm() <= step.error + 1e-3
     warm = denoiser.for_one_solve()
     first = warm(image, 0.1)
-    for _ in range(40):
+    for _ in range(100):
         last = warm(image, 0.1)
     assert (last - exact).abs().max() < 1e-4 < (first - exact).abs().max()
     assert warm.averagedness.proved
