@@ -51,6 +51,7 @@ def train(
                 raise InputError.in_file(path, "exists, from other images or options; replace it with --overwrite")
 
     network = _starting_network(recipe, start_from).to(device)
+    first_weights = [weight.detach().clone() for weight in network.parameters()]
     synthetic = PatchSource.synthetic(recipe.synthetic_images, seed=recipe.seed)
     images = _patch_source(volumes) if volumes else synthetic
     objective = _objective(recipe, images, synthetic)
@@ -60,6 +61,8 @@ def train(
         print(f"Resuming at step {trainer.completed} of {recipe.steps}.", flush=True)
     metadata = {"fingerprint": fingerprint, "recipe": json.dumps(asdict(recipe))}
     _take_steps(trainer, checkpoint, metadata, checkpoint_seconds)
+    for weight, first in zip(network.parameters(), first_weights, strict=True):
+        weight.data.lerp_(first, recipe.kept_share)
 
     if not network.averagedness.proved:
         certificate = _measure(network.eval(), GaussianDenoising(images, synthetic, batch=4, size=48), device)

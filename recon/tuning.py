@@ -3,7 +3,7 @@
 The constants were chosen on CT, MRI and restoration problems simulated from the training images.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -22,6 +22,8 @@ NOISE_FLOOR = 0.003
 #: Proximal gradient's step times L. Below 2, with room for an L that is estimated from below.
 _GRADIENT_STEP = 1.6
 _FIRST_DPIR_SIGMA = 49 / 255
+#: Measured MRI holds finer detail than the complex network was trained on, so it follows the data more closely.
+_COMPLEX_NOISE_SHARE = 0.75
 _WIDEST_SPARED_BAND = 0.055  # cycles a pixel; a wider one lets in more noise than it keeps contrast
 
 
@@ -89,6 +91,8 @@ class Tuning:
     def strength(self, problem: Problem, factor: float) -> Strength:
         """The automatic choice, with sigma times `factor`."""
         factor *= self.defaults.sigma_share
+        if self._is_own_network and problem.start.is_complex():
+            problem = replace(problem, noise=_COMPLEX_NOISE_SHARE * problem.noise)
         if self._rule is None:
             wanted = choose_strength(problem, factor)
         else:

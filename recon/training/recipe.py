@@ -18,6 +18,8 @@ class Recipe:
     seed: int = 0
     #: Train on reconstruction problems of this kind, beside white noise.
     through_iteration: Literal["ct", "mri"] | None = None
+    #: The result keeps this share of the starting weights, which guards against fitting the simulations too well.
+    kept_share: float = 0.0
 
     @property
     def synthetic_images(self) -> int:
@@ -40,7 +42,7 @@ RECIPES = {
     )
 }
 THROUGH_ITERATION = {
-    "ct": replace(_COMPACT, steps=6000, learning_rate=8e-4, through_iteration="ct"),
+    "ct": replace(_COMPACT, steps=6000, learning_rate=8e-4, through_iteration="ct", kept_share=0.5),
     "mri": replace(_COMPACT, steps=18000, learning_rate=8e-4, through_iteration="mri"),
 }
 
