@@ -17,9 +17,9 @@ PLOT = Path(__file__).parents[1] / "docs" / "images" / "residuals.png"
 #: Pairs of algorithm and denoiser, under the title of their panel.
 PANELS = {
     "Algorithms, with compact": [(name, "compact") for name in ("drs", "admm", "pgd", "hqs", "red-gd", "red-pgd")],
-    "Convex priors": [*(("drs", name) for name in ("ridge", "tv", "wavelet", "fourier")), ("gd", "ridge")],
+    "Convex priors": [*(("drs", name) for name in ("ridge", "tv", "wavelet", "fourier")), ("gd", "fourier")],
 }
-WITH_AND_WITHOUT_ANDERSON = [("drs", "compact"), ("drs", "tv"), ("pgd", "compact"), ("pgd", "wavelet"), ("gd", "ridge")]
+WITH_AND_WITHOUT_ANDERSON = [("drs", "compact"), ("drs", "tv"), ("pgd", "compact"), ("pgd", "wavelet")]
 
 
 def measure(case: Case, group: SliceGroup, **settings: Any) -> tuple[dict[str, object], list[float]]:

@@ -24,7 +24,7 @@ _GRADIENT_STEP = 1.6
 _FIRST_DPIR_SIGMA = 49 / 255
 #: Measured MRI holds finer detail than the complex network was trained on, so it follows the data more closely.
 _COMPLEX_NOISE_SHARE = 0.75
-_WIDEST_SPARED_BAND = 0.055  # cycles a pixel; a wider one lets in more noise than it keeps contrast
+_WIDEST_SPARED_BAND = 0.075  # cycles a pixel; a wider one lets in more noise than it keeps contrast
 
 
 @dataclass(frozen=True)
@@ -41,8 +41,8 @@ class Defaults:
 
 
 NETWORK_DEFAULTS = {
-    "drs": Defaults(30, 2e-3, WARM_UP_ITERATIONS),
-    "admm": Defaults(30, 2e-3, WARM_UP_ITERATIONS),
+    "drs": Defaults(30, 3e-3, WARM_UP_ITERATIONS),
+    "admm": Defaults(30, 3e-3, WARM_UP_ITERATIONS),
     "pgd": Defaults(80, 3e-4, 40, anderson=True, sigma_share=0.85),
     "hqs": Defaults(30, 1e-3, 16, longest_step=16, sigma_share=0.55),
     "red-gd": Defaults(100, 3e-4, 50, anderson=True, longest_step=2, sigma_share=0.7),
