@@ -36,7 +36,7 @@ def test_noise_is_scaled_to_the_dwell_time_of_the_data_and_whitened(tmp_path):
     assert error(opened(path).read(0).noise_covariance, COVARIANCE) < 0.04
 
     problem = opened(path).calibrated(tmp_path).load([0], mri.CPU).problem
-    corners = problem.data[0, :, np.r_[:6, -6:0]].flatten(1).numpy()
+    corners = problem.data[0][..., np.r_[:6, -6:0]].flatten(1).numpy()
     whitened = corners @ corners.conj().T / corners.shape[1] / (2 * float(problem.noise) ** 2)
     assert np.abs(whitened - np.eye(len(whitened))).max() < 0.25
 

@@ -100,7 +100,8 @@ def test_poisson_counts_and_outliers_are_best_served_by_their_own_terms(tmp_path
     image, _ = restore(save(tmp_path / "counts.h5", counts), "--data-term", "poisson")
     assert error(image) < 0.45 * error(counts)
     spotted = save(tmp_path / "spotted.h5", np.where(NOISE > 2, 255, CLEAN + 3 * NOISE.T.reshape(CLEAN.shape)))
-    robust, gaussian = (restore(spotted, "--data-term", term, "--strength", 1.3)[0] for term in ("laplace", "gaussian"))
+    options = ("--strength", 1.3, "--max-iterations", 200)
+    robust, gaussian = (restore(spotted, "--data-term", term, *options)[0] for term in ("laplace", "gaussian"))
     assert error(robust) < 0.3 * error(gaussian)
 
 
