@@ -24,6 +24,8 @@ _GRADIENT_STEP = 1.6
 _FIRST_DPIR_SIGMA = 49 / 255
 #: Measured MRI holds finer detail than the complex network was trained on, so it follows the data more closely.
 _COMPLEX_NOISE_SHARE = 0.75
+#: The longer step that this gives needs a larger sigma to clear the aliasing.
+_COMPLEX_SIGMA_FACTOR = 1.25
 _WIDEST_SPARED_BAND = 0.075  # cycles a pixel; a wider one lets in more noise than it keeps contrast
 
 
@@ -93,6 +95,7 @@ class Tuning:
         factor *= self.defaults.sigma_share
         if self._is_own_network and problem.start.is_complex():
             problem = replace(problem, noise=_COMPLEX_NOISE_SHARE * problem.noise)
+            factor *= _COMPLEX_SIGMA_FACTOR
         if self._rule is None:
             wanted = choose_strength(problem, factor)
         else:

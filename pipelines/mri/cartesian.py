@@ -22,7 +22,7 @@ from recon.problem import Problem
 _CENTRE_SAMPLES, _CENTRE_LINES = 48, 32
 _FEWEST_CENTRE_LINES = 4
 _RESIDUAL_WINDOW = 15
-_INVISIBLE_NOISE = 5e-4  # data this clean are kept as they are
+_INVISIBLE_NOISE = 2e-3  # data this clean are kept as they are
 
 
 def calibrate(sample: Sequence[CartesianSlice], crop: tuple[int, int]) -> MriCalibration:
