@@ -4,12 +4,17 @@ import argparse
 import json
 import shutil
 import tempfile
+import time
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from benchmarks.measure import Usage, run_recon
 from benchmarks.tables import print_table
 from pipelines.bench.datasets import simulated
+from pipelines.cluster.connecting import dask_pool
+from pipelines.cluster.spawner import Spawner
+from pipelines.settings import Settings
 
 SLICES_A_FILE = 20
 
@@ -86,6 +91,21 @@ def print_batches(small: BatchCost, large: BatchCost) -> None:
     print_table("Cost of one more slice, each a task of its own", [row])
 
 
+def bundled_row(at_once: int, rounds: int = 4) -> dict[str, object]:
+    """With many workers, tasks are sent and gathered many at a time. Empty tasks show that cost alone."""
+    with Spawner() as spawner:
+        spawner.preload([])
+        with dask_pool(spawner, Settings(workers=1), None, None, 0, print) as pool:
+            started = time.process_time()
+            for _ in range(rounds):
+                for number in range(at_once):
+                    pool.submit(partial(abs, number), "slices", number)
+                for _ in range(at_once):
+                    pool.next_finished()
+            cost = (time.process_time() - started) / (rounds * at_once)
+    return {"Tasks at once": at_once, "Client and scheduler, CPU ms": 1000 * cost, "Projected workers": round(1 / cost)}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=("workers", "batches"), default=("workers", "batches"))
@@ -101,6 +121,7 @@ def main() -> None:
         if "batches" in arguments.parts:
             scan = simulated("mri", SLICES_A_FILE, 48, Path(name)).path
             print_batches(*(batch_cost(scan, arguments.batch * factor, Path(name)) for factor in (1, 10)))
+            print_table("Cost of a task on a busy cluster", map(bundled_row, (100, 500)))
 
 
 if __name__ == "__main__":
