@@ -1,15 +1,14 @@
-"""A round trip through a real archive, started here on loopback."""
+"""A round trip through a real archive, which opens no port."""
 
 import io
 import json
 import os
 import shutil
-import socket
 import subprocess
-import time
-from urllib.request import ProxyHandler, build_opener
+from threading import Timer
 
 import numpy as np
+import psutil
 import pydicom
 import pytest
 from PIL import Image
@@ -22,35 +21,47 @@ from tests.pipelines.image_files import PATIENT, body, volume_of, write_slice
 ORTHANC = shutil.which("Orthanc", path=os.pathsep.join([os.environ.get("PATH", ""), "/usr/sbin"]))
 pytestmark = pytest.mark.skipif(not ORTHANC, reason="Orthanc is not installed")
 
+# Orthanc 1.10 cannot be bound to loopback, so its servers stay off and this script relays its REST API over a pipe.
+RELAY = """
+function Initialize()
+  for route in io.lines() do
+    local content = io.read(tonumber(io.read()) + 1):sub(2)  -- a read of no bytes would wait, hence the spare one
+    local answer = (content == "" and RestApiGet(route)) or (content ~= "" and RestApiPost(route, content)) or ""
+    io.write(#answer, "\\n", answer)
+    io.flush()
+  end
+end
+"""
+
 
 @pytest.fixture
 def archive(tmp_path):
-    """A function that sends one request to a fresh Orthanc, which answers no other machine."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    """A function that sends one request to a fresh Orthanc."""
+    (tmp_path / "relay.lua").write_text(RELAY)
     settings = {
         "StorageDirectory": str(tmp_path / "orthanc"),
-        "HttpPort": port,
-        "HttpBindAddresses": ["127.0.0.1"],  # older versions ignore this, and rely on the next line
-        "RemoteAccessAllowed": False,
+        "HttpServerEnabled": False,
         "DicomServerEnabled": False,
-        "HttpThreadsCount": 2,
+        "LuaScripts": [str(tmp_path / "relay.lua")],
     }
     (tmp_path / "orthanc.json").write_text(json.dumps(settings))
 
-    def request(route, content=None):
-        with build_opener(ProxyHandler({})).open(f"http://127.0.0.1:{port}/{route}", content, timeout=60) as answer:
-            return json.load(answer) if "json" in answer.headers["Content-Type"] else answer.read()
+    def request(route, content=b""):
+        server.stdin.write(f"/{route}\n{len(content)}\n ".encode() + content)
+        server.stdin.flush()
+        answer = server.stdout.read(int(server.stdout.readline()))
+        assert answer, f"Orthanc refused {route}"
+        return json.loads(answer) if answer.startswith(b"{") else answer
 
-    log = tmp_path / "orthanc.log"
-    with subprocess.Popen([ORTHANC, f"--logfile={log}", tmp_path / "orthanc.json"]) as server:
+    command = [ORTHANC, f"--logfile={tmp_path / 'orthanc.log'}", tmp_path / "orthanc.json"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server:
+        watchdog = Timer(120, server.kill)
+        watchdog.start()
         try:
-            deadline = time.monotonic() + 60
-            while not (log.exists() and "Orthanc has started" in log.read_text()):
-                assert server.poll() is None and time.monotonic() < deadline, "Orthanc did not start"
-                time.sleep(0.05)
             yield request
+            assert not psutil.Process(server.pid).net_connections()
         finally:
+            watchdog.cancel()
             server.kill()
 
 
