@@ -23,20 +23,6 @@ def atomic_file(path: Path, scratch: Path | None = None) -> Iterator[Path]:
         temporary.unlink(missing_ok=True)
 
 
-@contextmanager
-def atomic_folder(path: Path, scratch: Path | None = None) -> Iterator[Path]:
-    """Yield an empty folder to fill, which replaces the folder `path` and all in it if the block succeeds."""
-    temporary = _temporary_name(path, scratch)
-    temporary.mkdir()
-    try:
-        yield temporary
-        for file in temporary.iterdir():
-            flush(file)
-        move_into_place(temporary, path)
-    finally:
-        shutil.rmtree(temporary, ignore_errors=True)
-
-
 def move_into_place(finished: Path, path: Path) -> None:
     """Replace `path` by a file or folder on the same file system."""
     if not (finished.is_dir() and path.exists()):
@@ -51,8 +37,8 @@ def move_into_place(finished: Path, path: Path) -> None:
     shutil.rmtree(retired, ignore_errors=True)
 
 
-def write_text(path: Path, text: str, scratch: Path | None = None) -> None:
-    with atomic_file(path, scratch) as temporary:
+def write_text(path: Path, text: str) -> None:
+    with atomic_file(path) as temporary:
         temporary.write_text(text, encoding="utf-8")
 
 

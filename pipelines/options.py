@@ -5,7 +5,7 @@ import tomllib
 from difflib import get_close_matches
 from pathlib import Path
 from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 
 from pydantic import ValidationError
 from pydantic.fields import FieldInfo
@@ -14,6 +14,8 @@ from pipelines.errors import InputError
 from pipelines.limits import check_limit
 from pipelines.settings import Settings
 from pipelines.settings.base import SettingsGroup
+
+Group = TypeVar("Group", bound=SettingsGroup)
 
 _PLACEHOLDERS = {int: "N", float: "X", Path: "FILE"}
 
@@ -29,18 +31,23 @@ def add_settings(parser: argparse.ArgumentParser, *groups: type[SettingsGroup]) 
 
 def settings_from(arguments: argparse.Namespace) -> Settings:
     """The settings of the --config file, overridden by the options given."""
-    typed = {name: value for name, value in vars(arguments).items() if name in Settings.model_fields}
-    saved = read_config(arguments.config) if arguments.config else {}
+    return validated(Settings, vars(arguments), arguments.config)
+
+
+def validated(group: type[Group], options: dict[str, Any], config: Path | None = None) -> Group:
+    """The group, from those options that are its fields. Raises InputError, naming the option or the file's key."""
+    typed = {name: value for name, value in options.items() if name in group.model_fields}
+    saved = read_config(config) if config else {}
     try:
-        return Settings(**saved | typed)
+        return group(**saved | typed)
     except ValidationError as error:
         first = error.errors()[0]
-        cause = first["msg"].removeprefix("Value error, ")
+        cause = "too few values" if first["type"] == "missing" else first["msg"].removeprefix("Value error, ")
         if not first["loc"]:
             raise InputError(cause) from None
         name = str(first["loc"][0])
-        place = f"{arguments.config}: {name} =" if name in saved and name not in typed else _flag(name)
-        raise InputError(f"{place} {first['input']!r}: {cause[0].lower()}{cause[1:]}") from None
+        given = f"{_flag(name)} {first['input']}" if name in typed else f"{config}: {name} = {first['input']!r}"
+        raise InputError(f"{given}: {cause[0].lower()}{cause[1:]}") from None
 
 
 def read_config(path: Path) -> dict[str, Any]:

@@ -18,11 +18,10 @@ from pipelines.bench.results import STAGES, Measurement
 from pipelines.cluster.connecting import connect
 from pipelines.denoiser_files import check_denoiser
 from pipelines.errors import InputError
+from pipelines.options import validated
 from pipelines.running.api import reconstruct
 from pipelines.running.results import BatchResult
 from pipelines.settings import Settings
-from recon.compatibility import SMOOTH_PRIORS, CombinationError, check_combination
-from recon.denoisers.catalogue import NAMES
 
 
 def combinations(
@@ -34,15 +33,12 @@ def combinations(
     for algorithm, denoiser in product(dict.fromkeys(algorithms or [settings.algorithm]), denoisers):
         if algorithm != "direct":
             check_denoiser(denoiser)
-            try:
-                may_be_smooth = denoiser in SMOOTH_PRIORS or denoiser not in NAMES
-                check_combination(algorithm, settings.data_term, smooth_prior=may_be_smooth)
-            except CombinationError as error:
-                refusals.append(f"{algorithm} with {denoiser}: {error}")
-                continue
         elif denoiser != denoisers[0]:
             continue
-        methods.append(settings.model_copy(update={"algorithm": algorithm, "denoiser": denoiser}))
+        try:
+            methods.append(validated(Settings, dict(settings) | {"algorithm": algorithm, "denoiser": denoiser}))
+        except InputError as error:
+            refusals.append(f"{algorithm} with {denoiser}: {error}")
     if not methods:
         raise InputError(refusals[0])
     for refusal in refusals:
@@ -122,7 +118,7 @@ def _with_figures(row: Measurement, result: BatchResult) -> Measurement:
         iterations += [entry["iterations"] for entry in report["slices"]]
         for name, usage in report["workers"].items():
             peaks[name] = max(peaks.get(name, 0), usage["peak_memory_bytes"])
-    # One scan's clock starts with its first task. The scans of a batch overlap, so there the whole run counts.
+    # The scans of a batch overlap, so there the whole run counts.
     seconds = scans[0].seconds if len(scans) == 1 else result.seconds
     return replace(
         row,

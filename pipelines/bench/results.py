@@ -1,15 +1,13 @@
 """The measurements, as a CSV table and as plots."""
 
-import csv
-import io
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from pipelines.atomic import atomic_file, write_text
-from pipelines.writers.batch_index import as_text
+from pipelines.atomic import atomic_file
+from pipelines.writers.table import printable, write_csv
 
 STAGES = ("staging", "calibration", "load", "solve", "store", "write")
 
@@ -39,12 +37,12 @@ class Measurement:
 
     @property
     def label(self) -> str:
-        return _printable(", ".join(filter(None, (self.dataset, self.algorithm, Path(self.denoiser).name))))
+        return printable(", ".join(filter(None, (self.dataset, self.algorithm, self.denoiser))))
 
     def __str__(self) -> str:
         head = f"{self.label}, {self.workers} worker{'s' * (self.workers != 1)}"
         if self.error:
-            return f"{head}: failed: {_printable(self.error)}"
+            return f"{head}: failed: {printable(self.error)}"
         quality = "" if self.psnr is None else f"{self.psnr:.2f} dB, "
         speed = f"{self.slices_per_second:.3g} slices/s, efficiency {self.parallel_efficiency:.0%}"
         return f"{head}: {quality}{speed}, {self.peak_memory_mb:.0f} MB"
@@ -52,29 +50,13 @@ class Measurement:
 
 def write_table(rows: Sequence[Measurement], path: Path) -> None:
     cells = [_cells(row) for row in rows]
-    text = io.StringIO()
-    writer = csv.DictWriter(text, cells[0])
-    writer.writeheader()
-    writer.writerows(cells)
-    write_text(path, text.getvalue())
+    write_csv([cells[0].keys(), *(row.values() for row in cells)], path)
 
 
 def _cells(row: Measurement) -> dict[str, Any]:
     values = asdict(row)
     stages, error = values.pop("stage_seconds"), values.pop("error")
-    values |= {f"{stage}_seconds": stages.get(stage) for stage in STAGES} | {"error": error}
-    return {name: _cell(value) for name, value in values.items()}
-
-
-def _cell(value: Any) -> Any:
-    if isinstance(value, str):
-        return as_text(_printable(value))
-    return f"{value:.6g}" if isinstance(value, float) else value
-
-
-def _printable(text: str) -> str:
-    """A file's name need not be UTF-8."""
-    return text.encode(errors="replace").decode()
+    return values | {f"{stage}_seconds": stages.get(stage) for stage in STAGES} | {"error": error}
 
 
 def draw(rows: Sequence[Measurement], path: Path) -> None:

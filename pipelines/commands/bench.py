@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("inputs", nargs="*", type=Path, metavar="INPUT", help="raw scans, or folders of them (default: simulated ones)")
     add("-o", "--output", type=Path, required=True, metavar="FOLDER", help=f"for {_TABLE} and {_PLOT}")
-    add("--overwrite", action="store_true", help="replace them if they exist")
+    add("--overwrite", action="store_true", default=argparse.SUPPRESS, help="replace them if they exist")
     add("--algorithms", nargs="+", choices=(*get_args(AlgorithmName), "direct"), help="default: --algorithm")
     add("--denoisers", nargs="+", metavar="NAME|FILE", help="default: --denoiser")
     add("--worker-counts", nargs="+", type=between(1, 1024), metavar="N", help="default: one worker, and all")

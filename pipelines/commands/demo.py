@@ -6,6 +6,7 @@ from pathlib import Path
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
+from pipelines.argument_types import between
 from pipelines.errors import InputError
 
 if TYPE_CHECKING:
@@ -29,13 +30,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-o", "--output", type=Path, default=Path("demo-output"), metavar="FOLDER", help="default: demo-output"
     )
-    parser.add_argument("--size", type=int, default=256, metavar="N", help="pixels a side, 32 to 512 (default: 256)")
+    parser.add_argument(
+        "--size", type=between(32, 512), default=256, metavar="N", help="pixels a side, 32 to 512 (default: 256)"
+    )
 
 
 def main(arguments: argparse.Namespace) -> int:
     started, folder, size = perf_counter(), arguments.output, arguments.size
-    if not 32 <= size <= 512:
-        raise InputError(f"--size {size}: must be from 32 to 512")
     _claim(folder)
 
     from pipelines.images.samples import sample_ct, sample_mri

@@ -5,10 +5,7 @@ import shlex
 import sys
 from pathlib import Path
 
-from pydantic import ValidationError
-
-from pipelines.errors import InputError
-from pipelines.options import add_settings, settings_from
+from pipelines.options import add_settings, settings_from, validated
 from pipelines.settings.ct import CtSettings
 from pipelines.settings.mri import MriSettings
 from pipelines.simulation.settings import Simulation
@@ -25,14 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    settings = settings_from(arguments)
-    try:
-        simulation = Simulation(
-            **{name: value for name, value in vars(arguments).items() if name in Simulation.model_fields}
-        )
-    except ValidationError as error:
-        first = error.errors()[0]
-        raise InputError(f"--{str(first['loc'][0]).replace('_', '-')} {first['input']}: {first['msg']}") from None
+    settings, simulation = settings_from(arguments), validated(Simulation, vars(arguments))
 
     from pipelines.simulation.files import simulate
 

@@ -1,7 +1,5 @@
 """The summary of a batch: one row for each scan, as CSV and as an HTML page that links to the reports."""
 
-import csv
-import io
 import os
 from collections import Counter
 from collections.abc import Sequence
@@ -12,6 +10,7 @@ from urllib.parse import quote
 from pipelines.atomic import write_text
 from pipelines.errors import InputError
 from pipelines.running.results import ScanResult
+from pipelines.writers.table import printable, write_csv
 
 _COLUMNS = (
     *("scan", "status", "output", "slices", "reused_slices", "failed_slices"),
@@ -44,9 +43,7 @@ def check_replaceable(folder: Path) -> None:
 def write(scans: Sequence[ScanResult], folder: Path, input_root: Path) -> Path:
     """Write summary.csv and index.html into the folder of results, and return the latter."""
     rows = [_row(scan, folder, input_root) for scan in scans]
-    table = io.StringIO()
-    csv.writer(table).writerows([_COLUMNS, *([as_text(cell) for cell in row] for row in rows)])
-    write_text(folder / "summary.csv", table.getvalue())
+    write_csv([_COLUMNS, *rows], folder / "summary.csv")
     write_text(folder / "index.html", _page(scans, rows, folder))
     return folder / "index.html"
 
@@ -74,12 +71,7 @@ def _row(scan: ScanResult, folder: Path, input_root: Path) -> list[str]:
         f"{scan.seconds:.2f}",
         message,
     ]
-    return [str(cell).encode(errors="replace").decode() for cell in cells]  # a file's name need not be UTF-8
-
-
-def as_text(cell: str) -> str:
-    """A spreadsheet would take a name such as =A1.h5 for a formula."""
-    return f"'{cell}" if cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
+    return [printable(str(cell)) for cell in cells]
 
 
 def _page(scans: Sequence[ScanResult], rows: Sequence[list[str]], folder: Path) -> str:

@@ -5,6 +5,7 @@ from PIL import Image
 
 from pipelines import Settings, cli, reconstruct
 from pipelines.bench import datasets
+from pipelines.bench.results import Measurement
 from tests.pipelines.rigged_scans import write_scan
 from tests.pipelines.tls_cluster import TlsCluster
 
@@ -73,6 +74,13 @@ def test_earlier_results_are_kept(tmp_path):
     (tmp_path / "bench.csv").write_text("mine")
     assert bench("-o", tmp_path) == 2
     assert (tmp_path / "bench.csv").read_text() == "mine"
+    write_scan(tmp_path / "scan.h5", slices=1)
+    (tmp_path / "bench.toml").write_text('overwrite = true\nalgorithm = "direct"')
+    assert bench(tmp_path / "scan.h5", "-o", tmp_path, "--config", tmp_path / "bench.toml", *QUICK) == 0
+
+
+def test_weights_files_of_one_name_are_plotted_apart():
+    assert len({Measurement("knee.h5", "drs", f"{run}/weights.safetensors", 1).label for run in "ab"}) == 2
 
 
 def test_a_running_cluster_is_used_in_part(tmp_path):

@@ -42,6 +42,7 @@ def test_options_override_the_file(tmp_path):
         (b"[solver]\nstrength = 2", r"unknown section \[solver\]"),
         (b"strength = 1,5", "not valid TOML.*line 1"),
         (b'strength = "1,5"', "strength = '1,5'.*number"),
+        (b"matrix = [3]", "too few values"),
         (b"workers = true", "takes a number"),
         (b"max_iterations = 1\nmax-iterations = 2", "twice"),
         ("strength = 2".encode("utf-16"), "not UTF-8"),
