@@ -46,8 +46,7 @@ def reconstruct(
     if client is not None and (settings.scheduler or settings.workers):
         raise InputError("give either a client, or the setting 'scheduler' or 'workers'")
     # Workers have working folders of their own.
-    files = {name: _absolute(value) for name, value in settings if isinstance(value, Path)}
-    settings = settings.model_copy(update=files)
+    settings = settings.model_copy(update={name: _absolute(path) for name, path in settings.files.items()})
     with ExitStack() as stack:
         cluster = client if client is not None else settings.scheduler or stack.enter_context(get_spawner())
         from pipelines.running.batch import run_batch

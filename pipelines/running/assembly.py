@@ -49,7 +49,8 @@ def assemble(handle: Callable[[], Plan], destination: Destination, record: RunRe
         volume = Volume(scan.info, settings, read, read_direct, store.fingerprint, tags)
         folder = store.run_folder / token_hex(6)  # Dask may run a task twice
         folder.mkdir()
-        report = build_report(volume, entries, complete, private=[scan.path, scan.path.parent, store.root])
+        private = [scan.path, scan.path.parent, store.root, *scan.sources(), *settings.files.values()]
+        report = build_report(volume, entries, complete, private)
         report |= {"workers": record.workers, "provenance": record.provenance}
         if complete:
             report["provenance"] |= {"output": _write_volume(volume, destination, folder / destination.path.name)}
@@ -71,8 +72,6 @@ def _read(plan: Plan, part: str, index: int) -> NDArray[Any]:
 
 def _write_volume(volume: Volume, destination: Destination, path: Path) -> str:
     """Returns the digest of what was written."""
-    if destination.format == "dicom":
-        path.mkdir()
     destination.writer.write(volume, path)
     for file in path.iterdir() if path.is_dir() else [path]:
         flush(file)

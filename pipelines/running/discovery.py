@@ -29,6 +29,11 @@ class Found:
     sources: set[Path] = field(default_factory=set)
 
 
+def real_path(path: Path) -> Path:
+    """`Path.resolve` raises on a link to itself, which a careless `ln -s` makes."""
+    return Path(os.path.realpath(path))
+
+
 def find_scans(inputs: Sequence[Path], output: Path, settings: Settings, reader: Reader) -> Found:
     """Every file that is named, and every scan in the folders that are named, less their companion files."""
     for path in inputs:
@@ -39,7 +44,7 @@ def find_scans(inputs: Sequence[Path], output: Path, settings: Settings, reader:
     for path in inputs:
         # A folder without scans stays as a candidate, so that opening it says what it holds instead.
         for scan in (list(search.folder(path)) if path.is_dir() else None) or [path]:
-            candidates.setdefault(scan.resolve(), scan)
+            candidates.setdefault(real_path(scan), scan)
     found = Found(sources=set(candidates))
     companions: set[Path] = set()
     if len(candidates) + len(search.ignored) > 1:

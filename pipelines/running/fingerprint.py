@@ -5,6 +5,7 @@ import io
 import json
 import sys
 from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from secrets import token_hex
 from typing import Any
@@ -72,6 +73,8 @@ def callable_digest(denoiser: object) -> str:
 
 def _source_of(denoiser: object) -> str:
     """Pickle stores importable code by name alone, so an edit to it would go unseen."""
+    while isinstance(denoiser, partial):
+        denoiser = denoiser.func
     module = sys.modules.get(getattr(denoiser, "__module__", None) or "")
     file = getattr(module, "__file__", None)
     return content_digest([Path(file)]) if file and module and module.__name__ != "__main__" else ""

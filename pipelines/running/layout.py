@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pipelines.errors import InputError
 from pipelines.running.destination import DEFAULT_ENDINGS, ENDINGS, Destination, ending_of
-from pipelines.running.discovery import Found
+from pipelines.running.discovery import Found, real_path
 from pipelines.settings import Settings
 
 
@@ -52,7 +52,7 @@ def lay_out(inputs: Sequence[Path], found: Found, output: Path, settings: Settin
         destinations = [Destination(output / f"{name}{DEFAULT_ENDINGS[format_]}", format_) for name in names]
         layout = Layout(list(map(Job, found.scans, destinations)), root, output)
     for job in layout.jobs:
-        if job.destination.path.resolve() in found.sources:
+        if real_path(job.destination.path) in found.sources:
             raise InputError.in_file(job.destination.path, "the output would replace an input")
     return layout
 

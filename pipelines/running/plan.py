@@ -51,7 +51,7 @@ class Plan:
     denoiser: Callable[[], Any] | None
 
 
-def stage(task: Callable[[], None], number: int, store: SliceStore) -> None:
+def run_staging(task: Callable[[], None], number: int, store: SliceStore) -> None:
     with attempt(store, f"staging-{number}"):
         task()
 

@@ -20,7 +20,7 @@ from pipelines.running.failures import ScanFailure, describe, guarded, is_disk_f
 from pipelines.running.grouping import Grouping
 from pipelines.running.layout import Job
 from pipelines.running.lock import locked
-from pipelines.running.plan import Parcel, Plan, calibrate, stage
+from pipelines.running.plan import Parcel, Plan, calibrate, run_staging
 from pipelines.running.results import Progress, ScanResult
 from pipelines.running.slices import GroupOutcome, reconstruct_group
 from pipelines.running.store import SliceStore, clear_store
@@ -101,7 +101,7 @@ class ScanRun:
             tasks = guarded(partial(scan.staging, store.scratch), self.job.input)
             if isinstance(tasks, ScanFailure):
                 raise tasks
-            yield from self._run("staging", (partial(stage, task, n, store) for n, task in enumerate(tasks)))
+            yield from self._run("staging", (partial(run_staging, task, n, store) for n, task in enumerate(tasks)))
         first_plan = Plan(scan, batch.settings, store, self._denoiser_handle(store, pool))
         plan, missing = yield from self._run_one("calibration", partial(calibrate, first_plan, pool.is_remote))
         batch.progress.slices_found(len(missing))

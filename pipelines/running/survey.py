@@ -35,8 +35,7 @@ def survey(job: Job, settings: Settings, settings_digest: str, reader: Reader, r
     scan = reader.open_scan(job.input, settings)
     check_size(scan)
     sources = scan.sources()
-    named_files = [value for _, value in settings if isinstance(value, Path)]
-    destination.check_apart_from([*sources, *named_files])
+    destination.check_apart_from([*sources, *settings.files.values()])
     destination.check_replaceable()
     _check_request(scan, settings, destination)
 
@@ -56,7 +55,7 @@ def survey(job: Job, settings: Settings, settings_digest: str, reader: Reader, r
         if earlier.get("fingerprint") != fingerprint or known.get("reference") != reference_digest:
             difference = ", made from another input, other settings or another model"
         elif known.get("output") != content_digest([destination.path]):
-            difference = ", and has changed since it was written"
+            difference = ", and has changed since it was written, or the report beside it is another format's"
         else:
             finished = summarise(earlier)
         if must_match and finished is None:

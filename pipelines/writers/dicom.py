@@ -24,7 +24,7 @@ _UNITS = {"1/mm": ("/mm", "per millimetre"), "1/pixel": ("/{pixel}", "per pixel"
 
 
 def write(volume: Volume, path: Path) -> None:
-    """Fill the folder `path`."""
+    """Make the folder `path` and fill it."""
     info = volume.info
     scale = _intensity_scale(volume)
     dataset = exam_dataset(volume)

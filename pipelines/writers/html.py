@@ -20,6 +20,7 @@ from pipelines.images.stack import spread
 from pipelines.scan import ScanInfo, as_output
 from pipelines.volume import Volume
 from pipelines.writers.facts import brief, geometry_facts
+from pipelines.writers.report import GUARANTEES
 from pipelines.writers.residual_plot import residual_plot
 
 Entry = dict[str, Any]
@@ -81,7 +82,7 @@ def _selection(entries: list[Entry], at_most: int) -> list[Entry]:
 def _guarantees(entries: list[Entry]) -> list[dict[str, Any]]:
     """For each level that occurs: how many slices have it, and an example of each of the commonest reasons."""
     summary = []
-    for level in ("proved", "measured", "none"):
+    for level in reversed(GUARANTEES):
         reasons = [entry["guarantee_reason"] for entry in entries if entry["guarantee"] == level]
         alike = defaultdict(list)
         for reason in reasons:

@@ -17,7 +17,8 @@ from pipelines.volume import Volume
 from recon.denoisers.catalogue import NAMES
 
 REPORT_VERSION = 1
-_GUARANTEES = ("none", "measured", "proved")
+#: From the weakest to the strongest.
+GUARANTEES = ("none", "measured", "proved")
 
 
 def slice_entry(index: int, status: str, **facts: Any) -> dict[str, Any]:
@@ -43,7 +44,8 @@ def build_report(
     volume: Volume, entries: list[dict[str, Any]], complete: bool, private: Sequence[Path]
 ) -> dict[str, Any]:
     """The paths in `private` are taken out of error messages."""
-    scan = asdict(volume.info)
+    scan, errors = asdict(volume.info), "\n".join({entry.get("error", "") for entry in entries})
+    named = [str(path) for path in private if len(path.parts) > 1 and str(path) in errors]  # few of very many
     return {
         "report_version": REPORT_VERSION,
         "software": SOFTWARE,
@@ -52,7 +54,7 @@ def build_report(
         "warnings": scan.pop("warnings"),
         "scan": scan,
         "settings": recorded_settings(volume.settings),
-        "slices": [e | {"error": _without(private, e["error"])} if "error" in e else e for e in entries],
+        "slices": [e | {"error": _without(named, e["error"])} if "error" in e else e for e in entries],
     }
 
 
@@ -68,6 +70,8 @@ def recorded_settings(settings: Settings) -> dict[str, Any]:
     values = settings.model_dump(exclude={*ClusterSettings.model_fields, "overwrite"} - {"workers", "device"})
     if settings.denoiser not in NAMES and settings.denoiser != "<callable>":
         values["denoiser"] = "<file>"
+    if settings.series and not settings.series.isdecimal():  # in a folder, a series is chosen by its file's name
+        values["series"] = "<name>"
     return plain(values)
 
 
@@ -81,7 +85,7 @@ def summarise(report: dict[str, Any]) -> ScanResult:
         slices=len(entries),
         reused_slices=sum(entry["reused"] for entry in entries),
         failed_slices=tuple(entry["index"] for entry in failed),
-        guarantee=min((entry["guarantee"] for entry in entries), key=_GUARANTEES.index),
+        guarantee=min((entry["guarantee"] for entry in entries), key=GUARANTEES.index),
         psnr=scores.get("psnr"),
         ssim=scores.get("ssim"),
         warnings=tuple(report["warnings"]),
@@ -109,7 +113,7 @@ def _name_failures(failed: list[dict[str, Any]], count: int) -> str:
     return first if len(failed) == 1 else f"{len(failed)} of {count} slices have no image ({indices}); {first}"
 
 
-def _without(paths: Sequence[Path], message: str) -> str:
-    for path in sorted((str(path) for path in paths if len(path.parts) > 1), key=len, reverse=True):
+def _without(paths: Sequence[str], message: str) -> str:
+    for path in sorted(paths, key=len, reverse=True):
         message = message.replace(path, "<path>")
     return message

@@ -89,6 +89,9 @@ class RiggedScan(Scan):
     def __post_init__(self):
         self.path, self.info = self.real.path, self.real.info
 
+    def sources(self):
+        return self.real.sources()
+
     def staging(self, scratch):
         return [partial(Switches(self.path).note, "staged", "once"), (scratch / "staged").touch]
 
@@ -111,7 +114,7 @@ class RiggedScan(Scan):
         if switches.is_set("kill", indices):
             os.kill(os.getpid(), signal.SIGKILL)
         if switches.is_set("raise", indices):
-            raise ArithmeticError(f"rigged to fail in {self.path}")
+            raise ArithmeticError(f"rigged to fail in {', '.join(map(str, self.sources()))}")
         if switches.is_set("interrupt", indices):
             raise KeyboardInterrupt
         if switches.is_set("exhaust", indices) and len(indices) > 2:

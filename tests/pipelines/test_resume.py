@@ -4,6 +4,8 @@ import errno
 import os
 import resource
 import shutil
+from functools import partial
+from importlib import import_module
 
 import h5py
 import numpy as np
@@ -115,6 +117,16 @@ def test_changed_model_is_not_mixed_in(scan, tmp_path):
     assert callable_digest(lambda image, sigma: 0.9 * image) != callable_digest(lambda image, sigma: 0.8 * image)
 
 
+def test_edited_function_behind_a_partial_is_another_model(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "own_prior.py").write_text("def shrink(image, sigma, by): return by * image")
+    denoiser = partial(import_module("own_prior").shrink, by=0.9)
+    before = callable_digest(denoiser)
+    assert callable_digest(denoiser) == before
+    (tmp_path / "own_prior.py").write_text("def shrink(image, sigma, by): return image / by")
+    assert callable_digest(denoiser) != before
+
+
 def test_damaged_slice_in_the_store_is_redone(scan, tmp_path):
     interrupt(scan, tmp_path / "out.h5")
     [stored] = tmp_path.glob("out.h5.partial/*/slices/2.npz")
@@ -147,6 +159,17 @@ def test_slice_that_raises_spares_its_group_and_leaves_no_volume(scan, tmp_path,
     assert '"incomplete"' in report and report.count('"failed"') == 1 and str(tmp_path) not in report
     Switches(scan).clear()
     assert main(words) == 0 and Switches(scan).groups() == [[5]]
+
+
+def test_error_of_a_slice_names_no_companion_file_in_the_reports(tmp_path):
+    write_scan(tmp_path / "Doe_Jane.h5", slices=1)
+    with h5py.File(tmp_path / "master.h5", "w") as file:
+        file["kspace"] = h5py.ExternalLink("Doe_Jane.h5", "kspace")
+    Switches(tmp_path / "master.h5").set("raise", 0)
+    assert not run_rigged(tmp_path / "master.h5", tmp_path / "out.h5").ok
+    for kind in ("json", "html"):
+        report = (tmp_path / f"out.report.{kind}").read_text()
+        assert "rigged to fail" in report and "Doe_Jane" not in report
 
 
 def test_failed_rerun_leaves_the_complete_output_and_its_report(scan, tmp_path):

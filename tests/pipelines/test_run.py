@@ -11,6 +11,7 @@ import pytest
 
 from pipelines import InputError, Settings, reconstruct
 from pipelines.cli import main
+from pipelines.writers.report import recorded_settings
 from tests.pipelines.rigged_scans import QUICK, QUICK_OPTIONS, read_volume, write_scan
 
 DIRECT = ["--algorithm", "direct"]
@@ -79,6 +80,17 @@ def test_reference_adds_scores_and_no_path_is_recorded(tmp_path):
     assert run(source, "-o", tmp_path / "out" / "Doe_Jane.h5", "--reference", reference, *QUICK_OPTIONS) == 0
     assert json.loads((tmp_path / "out" / "Doe_Jane.report.json").read_text())["reference"]["psnr"] > 20
     assert not any(b"Doe_Jane" in content for content in tree(tmp_path / "out").values())
+
+
+def test_series_is_recorded_only_by_its_number():
+    assert recorded_settings(Settings(series="7"))["series"] == "7"
+    assert recorded_settings(Settings(series="Doe_Jane.nii"))["series"] == "<name>"
+
+
+def test_output_that_is_a_link_to_itself_is_refused(scan, tmp_path, capsys):
+    (tmp_path / "out.h5").symlink_to("out.h5")
+    assert run(scan, "-o", tmp_path / "out.h5", *DIRECT) == 2
+    assert "already exists" in capsys.readouterr().err
 
 
 def test_complex_output_keeps_the_phase(scan, tmp_path):
