@@ -11,6 +11,7 @@ import h5py
 
 from pipelines.errors import InputError
 from pipelines.images import find_stacks, is_image_input
+from pipelines.images.exam import IDENTIFYING
 from pipelines.options import add_settings, settings_from
 from pipelines.readers import Reader, check_size, is_scan, open_scan
 from pipelines.readers.source import open_source
@@ -61,20 +62,16 @@ def _inspect(path: Path, settings: Settings) -> None:
         _show_datasets(path)
     scan = open_scan(path, settings)
     check_size(scan)
-    info = scan.info
+    info, is_identified = scan.info, not scan.exam_tags().keys().isdisjoint(IDENTIFYING)
     _show(
         f"{path}: raw {'MRI' if info.modality == 'MR' else info.modality}, {info.format}",
         [
             *((name, value) for name, value in plain(info.acquisition).items() if value is not None),
             ("files", len(scan.sources())),
-            ("patient or study tags", "present; only DICOM output gets them" if _is_identified(scan) else "none"),
+            ("patient or study tags", "present; only DICOM output gets them" if is_identified else "none"),
         ],
     )
     _show("recon run would", [*_steps(scan, settings), *_volume_facts("write", info)])
-
-
-def _is_identified(scan: Scan) -> bool:
-    return any(keyword.startswith(("PatientName", "PatientID", "Study")) for keyword in scan.exam_tags())
 
 
 def _steps(scan: Scan, settings: Settings) -> Facts:

@@ -26,6 +26,12 @@ def test_a_raw_scan_is_described_without_importing_torch(tmp_path):
     assert [file.name for file in tmp_path.iterdir()] == ["scan.h5"]
 
 
+def test_any_identifying_tag_counts_as_present(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("pipelines.ct.scan.CtScan.exam_tags", lambda _: {"PatientBirthDate": "19581123"})
+    assert main(["inspect", write_scan(tmp_path / "scan.h5")]) == 0
+    assert "patient or study tags present" in " ".join(capsys.readouterr().out.split())
+
+
 def test_a_measured_scan_is_described(capsys):
     assert main(["inspect", str(shared_file("raw/mri/bottles_r3_ismrmrd.h5"))]) == 0
     shown = " ".join(capsys.readouterr().out.split())
