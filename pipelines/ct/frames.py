@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import product
 from math import ceil, prod
 from pathlib import Path
 
@@ -34,7 +35,8 @@ class FrameStack:
     columns: int
     itemsize: int
     files: tuple[Path, ...]
-    needs_copy: bool
+    #: The rows and frames that are decompressed together, if that makes reading a few rows costly.
+    chunk: tuple[int, int] | None
     #: Where the copy ordered by row lies, once it has been made.
     copy: Path | None = None
 
@@ -48,11 +50,9 @@ class FrameStack:
         for axis, quantity in (("y", "slices"), ("theta", "views"), ("x", "detector bins")):
             check_limit(path, quantity, lengths[axis])
         files = tuple(check_stored(dataset))
-        needs_copy = lengths["y"] > _MOST_SHARED_ROWS and _shares_chunks(dataset, axes.index("y"))
+        chunk = _shared_chunk(dataset, axes) if lengths["y"] > _MOST_SHARED_ROWS else None
         frames = np.arange(lengths["theta"])
-        return cls(
-            path, name, tuple(axes), frames, lengths["y"], lengths["x"], dataset.dtype.itemsize, files, needs_copy
-        )
+        return cls(path, name, tuple(axes), frames, lengths["y"], lengths["x"], dataset.dtype.itemsize, files, chunk)
 
     def __len__(self) -> int:
         return len(self.frames)
@@ -63,33 +63,47 @@ class FrameStack:
     def read(self, rows: Sequence[int]) -> NDArray[np.float32]:
         """(row, frame, column)."""
         if self.copy is not None:
-            blocks = [np.load(_block_file(self.copy, first), mmap_mode="r")[list(rows)] for first in self._block_starts]
-            return np.concatenate(blocks, axis=1, dtype=np.float32)
+            return self._read_copy(self.copy, rows)
         ascending, order = np.unique(rows, return_inverse=True)
         is_run = ascending[-1] - ascending[0] < len(ascending)
         stored = self._read_stored(slice(ascending[0], ascending[-1] + 1) if is_run else ascending)
         return np.ascontiguousarray(stored[order], np.float32)
 
     def staging(self, folder: Path) -> list[Callable[[], None]]:
-        """Tasks that decompress each frame once, into blocks from which single rows can be read."""
-        if not self.needs_copy:
+        """Tasks that decompress the frames into blocks from which single rows can be read."""
+        if self.chunk is None:
             return []
+        tops, firsts = self._block_starts()
+        parts = {first: self.select(slice(first, first + firsts.step)) for first in firsts}
         return [
-            partial(self.select(slice(first, first + self._block_starts.step))._write, _block_file(folder, first))
-            for first in self._block_starts
+            partial(parts[first]._write, slice(top, top + tops.step), _block_file(folder, top, first))
+            for top, first in product(tops, firsts)
         ]
 
     def staged(self, folder: Path) -> "FrameStack":
-        return replace(self, copy=folder) if self.needs_copy else self
+        return replace(self, copy=folder) if self.chunk else self
 
-    @property
-    def _block_starts(self) -> range:
-        return range(0, len(self), max(1, _BLOCK_BYTES // (self.rows * self.columns * self.itemsize)))
+    def _block_starts(self) -> tuple[range, range]:
+        """The first row and frame of each block. A block is no smaller than a chunk, which many would else unpack."""
+        assert self.chunk is not None
+        (rows, frames), lines = self.chunk, _BLOCK_BYTES / (self.columns * self.itemsize)
+        frames *= max(1, int(lines / (self.rows * frames)))
+        rows *= ceil(lines / (rows * frames))
+        return range(0, self.rows, rows), range(0, len(self), frames)
 
-    def _write(self, block: Path) -> None:
+    def _write(self, rows: slice, block: Path) -> None:
         block.parent.mkdir(exist_ok=True)
         with atomic_file(block) as temporary:
-            np.save(temporary, np.ascontiguousarray(self._read_stored(slice(None))))
+            np.save(temporary, np.ascontiguousarray(self._read_stored(rows)))
+
+    def _read_copy(self, folder: Path, rows: Sequence[int]) -> NDArray[np.float32]:
+        tops, firsts = self._block_starts()
+        bands, within = np.divmod(rows, tops.step)
+        values = np.empty((len(rows), len(self), self.columns), np.float32)
+        for band, first in product(np.unique(bands), firsts):
+            block = np.load(_block_file(folder, tops[band], first), mmap_mode="r")
+            values[bands == band, first : first + firsts.step] = block[within[bands == band]]
+        return values
 
     def _read_stored(self, rows: slice | NDArray[np.intp]) -> NDArray:
         absent = tuple(axis for axis in ("y", "theta") if axis not in self.axes)
@@ -112,13 +126,15 @@ def check_complete(path: Path, name: str, dataset: h5py.Dataset) -> None:
             raise InputError.in_file(path, f"missing projections: {written} of the {expected} chunks of {name} exist")
 
 
-def _shares_chunks(dataset: h5py.Dataset, row_axis: int) -> bool:
-    """Whether reading a few rows may mean decompressing many."""
+def _shared_chunk(dataset: h5py.Dataset, axes: Sequence[str]) -> tuple[int, int] | None:
+    """A chunk's rows and frames, if reading a few rows may mean decompressing many."""
     if dataset.is_virtual:
-        return True
-    is_filtered = dataset.id.get_create_plist().get_nfilters() > 0
-    return is_filtered and dataset.chunks[row_axis] > _MOST_SHARED_ROWS
+        return dataset.shape[axes.index("y")], 1
+    if not dataset.id.get_create_plist().get_nfilters():
+        return None
+    lengths = dict(zip(axes, dataset.chunks, strict=True))
+    return (lengths["y"], lengths.get("theta", 1)) if lengths["y"] > _MOST_SHARED_ROWS else None
 
 
-def _block_file(folder: Path, first_frame: int) -> Path:
-    return folder / f"{first_frame}.npy"
+def _block_file(folder: Path, first_row: int, first_frame: int) -> Path:
+    return folder / f"{first_row}-{first_frame}.npy"

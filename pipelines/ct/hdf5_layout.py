@@ -1,6 +1,6 @@
 """What the readers of CT data in HDF5 share. A reader says where things are, and this module reads them."""
 
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +26,7 @@ _AXES = ("theta", "y", "x")
 class Layout:
     """Where a file keeps a scan. Fields named like a setting give way to it."""
 
-    format: str
+    format_name: str
     projections_dataset: str
     angles_dataset: str | None = None
     image_key_dataset: str | None = None
@@ -44,7 +44,7 @@ class Layout:
     warnings: tuple[str, ...] = ()
 
     def overridden_by(self, settings: CtSettings) -> "Layout":
-        stated = {item.name: getattr(settings, item.name, None) for item in fields(self)}
+        stated = {name: getattr(settings, name) for name in vars(self) if name in CtSettings.model_fields}
         layout = replace(self, angle_range=None) if settings.angles_dataset else self
         return replace(layout, **{name: value for name, value in stated.items() if value is not None})
 
@@ -61,7 +61,7 @@ def open_layout(path: Path, file: h5py.File, layout: Layout, settings: CtSetting
     dark = reader.field(layout.darks_dataset, frames.select(kinds == _DARK)) or layout.dark_value
     source = FrameSinograms(projections, flat or layout.flat_value or reader.missing_flat(projections), dark)
     acquisition = layout.acquisition.overridden_by(root_attributes(path, file))
-    scan = CtScan.create(path, layout.format, source, angles, acquisition, settings, reader.warnings)
+    scan = CtScan.create(path, layout.format_name, source, angles, acquisition, settings, reader.warnings)
     return replace(scan, companions=tuple(reader.files))
 
 

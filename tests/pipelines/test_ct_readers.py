@@ -188,6 +188,10 @@ def test_named_datasets_through_the_command_line(tmp_path, expected):
         assert relative_error(file["reconstruction"][:], expected / 0.5) < 1e-3
 
 
+def test_the_output_format_is_not_taken_for_that_of_the_input(tmp_path):
+    assert open_scan(exchange(tmp_path), Settings(format="dicom")).info.format == "Data Exchange"
+
+
 def test_lodopab_is_laid_out_like_its_ground_truth(tmp_path):
     angles, distances = (np.arange(1000) + 0.5) * np.pi / 1000, (np.arange(513) - 256) * 0.26 * 2**0.5 / 513
     miss = distances - (0.105 * np.cos(angles) - 0.1 * np.sin(angles))[:, None]  # in a corner, at x, y in metres
@@ -202,14 +206,16 @@ def test_lodopab_is_laid_out_like_its_ground_truth(tmp_path):
     assert group.notes[0]["bad_rays"] == 1
 
 
-def test_compressed_projections_are_decompressed_once(tmp_path, monkeypatch):
+@pytest.mark.parametrize(("chunks", "blocks"), [((1, 24, BINS), 3), ((VIEWS, 17, BINS), 2)])
+def test_compressed_projections_are_decompressed_once(tmp_path, monkeypatch, chunks, blocks):
     counts = np.tile(COUNTS, (1, 8, 1)) + np.arange(24)[:, None]
     path = exchange(tmp_path, data=counts, data_white=np.tile(FLAT, (8, 1)), data_dark=None)
     plain = open_scan(path, Settings()).source.read([17, 2, 3]).line_integrals
     with h5py.File(path, "a") as file:
         del file["exchange/data"]
-        file.create_dataset("exchange/data", data=counts, chunks=(1, 24, BINS), compression="gzip")
+        file.create_dataset("exchange/data", data=counts, chunks=chunks, compression="gzip")
     monkeypatch.setattr(frames, "_BLOCK_BYTES", 25 * counts[0].nbytes)
+    assert len(open_scan(path, Settings()).staging(tmp_path)) == blocks
     scan = calibrated(path)
     changed(path, "exchange/data", 0)
     assert np.array_equal(scan.source.read([17, 2, 3]).line_integrals, plain)
