@@ -31,14 +31,15 @@ def read_images(path: Path | str, series: str | int | None = None, *, option: st
         problem = f"holds {len(chosen)} sets of images" if chosen else f"holds no series {wanted}"
         advice = f"choose one with {option}" if option else "give a file or folder that holds only one"
         raise InputError.in_file(path, f"{problem}; {advice}: {_listing(chosen or stacks)}")
+    stack = chosen[0].checked()
     if wanted is None and len(stacks) > 1:
-        return chosen[0].with_warning(f"Localisers or screen captures left out: {len(stacks) - 1}.")
-    return chosen[0]
+        return stack.with_warning(f"Localisers or screen captures left out: {len(stacks) - 1}.")
+    return stack
 
 
 def read_all_images(path: Path | str) -> list[ImageStack]:
     """Every stack of images in a file or a folder tree, without localisers."""
-    return _main_stacks(find_stacks(Path(path)))
+    return [stack.checked() for stack in _main_stacks(find_stacks(Path(path)))]
 
 
 def is_image_input(path: Path) -> bool:
@@ -59,10 +60,11 @@ def is_image_input(path: Path) -> bool:
     return False
 
 
-def find_stacks(path: Path, dataset: str | None = None, dicom_first: bool = False) -> list[ImageStack]:
-    """All stacks, localisers included, from headers alone. `dataset` is looked for first in an HDF5 file.
+def find_stacks(path: Path, wanted: str | None = None, dicom_first: bool = False) -> list[ImageStack]:
+    """All stacks, localisers included, from headers alone. `wanted` is looked for first in an HDF5 file.
 
-    With `dicom_first`, files beside a DICOM series are taken for previews, conversions or results, and passed over.
+    With `dicom_first`, or if it is the one wanted, files beside a DICOM series are taken for previews, conversions
+    or results, and passed over.
     """
     with open_source(path):  # refuses a missing, empty or unreadable path
         pass
@@ -80,14 +82,14 @@ def find_stacks(path: Path, dataset: str | None = None, dicom_first: bool = Fals
         stacks += dicom_stacks(path, files["dicom"])
         if lost := sum(file.suffix.lower() in (".dcm", ".ima") for file in files[None]):
             stacks = [stack.with_warning(f"Files named like DICOM but empty or not DICOM: {lost}.") for stack in stacks]
-        if dicom_first and not all(stack.is_auxiliary for stack in stacks):
+        if any(stack.label == wanted or (dicom_first and not stack.is_auxiliary) for stack in stacks):
             files.clear()
     if files["nifti"]:
         from pipelines.images.nifti import nifti_stack
 
         stacks += [nifti_stack(file, name(file)) for file in files["nifti"]]
     for file in files["hdf5"]:
-        stacks += hdf5_stacks(file, wanted=dataset) if file == path else hdf5_stacks(file, f"{name(file)}:")
+        stacks += hdf5_stacks(file, wanted=wanted) if file == path else hdf5_stacks(file, f"{name(file)}:")
     if files["png"]:
         from pipelines.images.png import png_stacks
 

@@ -5,20 +5,20 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from pydicom import Dataset
 from pydicom.pixels import apply_color_lut, pixel_array
 
-from pipelines.errors import InputError
 from pipelines.images.dicom_frames import Frame, quiet_pydicom, read_dataset, read_frames
-from pipelines.images.exam import exam_tags_of
+from pipelines.images.exam import read_exam_tags
 from pipelines.images.placement import POSITION_TOLERANCE_MM, placed_geometry
 from pipelines.images.stack import AIR_HU, IMAGE_AXES, ImageStack
 from pipelines.scan import ScanInfo, VolumeGeometry
 
+_FORMAT = "DICOM images"
 _LUMINANCE = np.array([0.299, 0.587, 0.114])
 _MOST_LOCALISER_SLICES = 15
 
@@ -35,8 +35,7 @@ class DicomStack(ImageStack):
         return list(dict.fromkeys(frame.file for frame in self.frames))
 
     def exam_tags(self) -> dict[str, Any]:
-        with quiet_pydicom():
-            tags = exam_tags_of(read_dataset(self.frames[0].file, defer_size=1024))
+        tags = read_exam_tags(self.frames[0].file)
         if self.info.axes[0] == "echo":
             tags["EchoTime"] = [frame.echo_time for frame in self.frames[:: self.info.shape[-3]]]
         return tags
@@ -71,7 +70,8 @@ def _padding(dataset: Dataset, stored: NDArray[Any], hounsfield: NDArray[Any]) -
     marker = dataset.get("PixelPaddingValue")
     if not isinstance(marker, int):
         return np.zeros(stored.shape, bool)
-    low, high = sorted((marker, dataset.get("PixelPaddingRangeLimit", marker)))
+    limit = dataset.get("PixelPaddingRangeLimit")
+    low, high = sorted((marker, limit if isinstance(limit, int) else marker))
     return (stored >= low) & (stored <= high) & (hounsfield < AIR_HU)
 
 
@@ -128,7 +128,7 @@ def _acquisitions(frames: list[Frame]) -> list[list[Frame]]:
     """The frames whole, or split where acquisitions in one series overlap only in part."""
     if len({len(place) for place in _by_position(frames)}) == 1:
         return [frames]
-    return _grouped(frames, lambda frame: (frame.order[1], frame.kind))
+    return _grouped(frames, lambda frame: (frame.order.acquisition, frame.kind))
 
 
 def _is_placed(frames: list[Frame]) -> bool:
@@ -138,7 +138,7 @@ def _is_placed(frames: list[Frame]) -> bool:
 def _by_position(frames: list[Frame]) -> list[list[Frame]]:
     """The frames at each position along the slice normal. Without positions, instance numbers give the order."""
     if not _is_placed(frames):
-        return [[frame] for frame in sorted(frames, key=lambda frame: (frame.order[2], frame.number))]
+        return [[frame] for frame in sorted(frames, key=lambda frame: (frame.order.instance, frame.number))]
     normal = np.cross(*np.reshape(frames[0].orientation, (2, 3)))  # type: ignore[arg-type]
     heights = np.array([frame.position for frame in frames]) @ normal
     order = np.argsort(heights, kind="stable")
@@ -158,17 +158,18 @@ def _stack(path: Path, label: str, frames: list[Frame]) -> DicomStack:
     counts = {len(place) for place in places}
     if len(counts) > 1:
         cause = f"series {label} is incomplete: its positions hold from {min(counts)} to {max(counts)} images each"
-        raise InputError.in_file(path, cause)
+        shape = (len(frames), *frames[0].shape)
+        info = ScanInfo(_FORMAT, frames[0].modality, shape, IMAGE_AXES, "a.u.", warnings=(cause,))
+        return DicomStack(path, label, info, tuple(frames), defect=cause)
     first, repeats = places[0][0], len(places[0])
     geometry, warnings = _geometry([place[0] for place in places])
     if first.is_mosaic:
         warnings.append("A Siemens mosaic is treated as one picture, whose place in the patient is unknown.")
     if first.is_colour:
         warnings.append("Colour images were converted to grey.")
-    modalities: dict[str, Literal["CT", "MR", "OT"]] = {"CT": "CT", "MR": "MR"}
     info = ScanInfo(
-        format="DICOM images",
-        modality=modalities.get(first.modality, "OT"),
+        format=_FORMAT,
+        modality=first.modality,
         shape=(*([repeats] if repeats > 1 else []), len(places), *first.shape),
         axes=(*([_repeat_axis(places[0])] if repeats > 1 else []), *IMAGE_AXES),
         units="HU" if first.in_hounsfield_units else "a.u.",

@@ -5,8 +5,9 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from math import isfinite
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import pydicom
 from pydicom import Dataset, uid
@@ -20,6 +21,14 @@ _LOCALISER = re.compile("locali[sz]er|scout|topogram|surview|survey", re.IGNOREC
 _SECONDARY_CAPTURE = "1.2.840.10008.5.1.4.1.1.7"
 
 
+class Order(NamedTuple):
+    """Sorts frames that share a position."""
+
+    time: int
+    acquisition: int
+    instance: int
+
+
 @dataclass(frozen=True)
 class Frame:
     file: Path
@@ -27,7 +36,7 @@ class Frame:
     instance_uid: str
     series_uid: str
     series_number: str
-    modality: str
+    modality: Literal["CT", "MR", "OT"]
     shape: tuple[int, int]
     position: tuple[float, ...] | None
     orientation: tuple[float, ...] | None
@@ -40,8 +49,7 @@ class Frame:
     #: Tells magnitude from phase, and images from maps derived from them.
     kind: tuple[str, ...]
     echo_time: float
-    #: Temporal position, acquisition number, instance number: orders frames that share a position.
-    order: tuple[int, int, int]
+    order: Order
     is_auxiliary: bool
     is_mosaic: bool
     is_colour: bool
@@ -74,21 +82,25 @@ def read_frames(file: Path) -> list[Frame]:
             if _PROJECTION_CREATOR in dataset or not (claims_image or "PixelData" in dataset):
                 return []
             _check_complete(dataset, file)
-            return [_frame(dataset, file, number) for number in range(int(dataset.get("NumberOfFrames") or 1))]
+            return [_frame(dataset, file, number) for number in range(_frame_count(dataset))]
     except InputError:
         raise
     except Exception as error:  # The message is left out: it can quote the file's contents.
         raise InputError.in_file(file, f"damaged DICOM file ({type(error).__name__})") from None
 
 
+def _frame_count(dataset: Dataset) -> int:
+    return int(dataset.get("NumberOfFrames") or 1)
+
+
 def _check_complete(dataset: Dataset, file: Path) -> None:
     if not any(keyword in dataset for keyword in ("PixelData", "FloatPixelData", "DoubleFloatPixelData")):
         raise InputError.in_file(file, "the DICOM image has no pixel data; the file may be truncated")
     syntax = dataset.file_meta.TransferSyntaxUID
-    pixels = int(dataset.get("NumberOfFrames") or 1) * dataset.Rows * dataset.Columns
+    pixels = _frame_count(dataset) * dataset.Rows * dataset.Columns
     size = file.stat().st_size
     if syntax.is_compressed or syntax.is_deflated:
-        missing = int(dataset.get("NumberOfFrames") or 1) > size
+        missing = _frame_count(dataset) > size
     else:
         start = getattr(dataset.get_item("PixelData", keep_deferred=True), "value_tell", 0)
         missing = start + pixels * dataset.BitsAllocated // 8 > size
@@ -105,9 +117,13 @@ def _frame(dataset: Dataset, file: Path, number: int) -> Frame:
         holders = [*(item for each in groups for item in each.get(group) or []), dataset]
         return next((found for holder in holders if (found := holder.get(keyword)) not in (None, "")), None)
 
-    def numbers(group: str, keyword: str) -> tuple[float, ...] | None:
-        found = value(group, keyword)
-        return tuple(map(float, found)) if found else None
+    def numbers(group: str, keyword: str, count: int) -> tuple[float, ...] | None:
+        if not (found := value(group, keyword)):
+            return None
+        values = tuple(map(float, found))
+        if len(values) != count or not all(map(isfinite, values)):
+            raise InputError.in_file(file, f"damaged DICOM file: {keyword} is not {count} numbers")
+        return values
 
     def length(keyword: str) -> float | None:
         return abs(float(value("PixelMeasuresSequence", keyword) or 0)) or None
@@ -115,17 +131,18 @@ def _frame(dataset: Dataset, file: Path, number: int) -> Frame:
     frame_type = value("MRImageFrameTypeSequence", "FrameType") or value("CTImageFrameTypeSequence", "FrameType")
     frame_type = frame_type or dataset.get("ImageType") or []
     kind = tuple(part.strip() for part in ([frame_type] if isinstance(frame_type, str) else frame_type))
-    modality = str(dataset.get("Modality", ""))
+    modality: Any = stated if (stated := dataset.get("Modality")) in ("CT", "MR") else "OT"
     # Frames without groups of their own share the file's one position, which then places only the first.
-    is_placed = "MOSAIC" not in kind and (bool(per_frame) or int(dataset.get("NumberOfFrames") or 1) == 1)
+    is_placed = "MOSAIC" not in kind and (bool(per_frame) or _frame_count(dataset) == 1)
     placeholders = str(dataset.get("ImageComments", "")).partition(PLACEHOLDER_NOTE)[2]
     is_placed = is_placed and not placeholders
-    spacing = None if "pixel size" in placeholders else numbers("PixelMeasuresSequence", "PixelSpacing")
+    spacing = None if "pixel size" in placeholders else numbers("PixelMeasuresSequence", "PixelSpacing", 2)
     slope = float(value("PixelValueTransformationSequence", "RescaleSlope") or 1)
     for mapping in dataset.get("RealWorldValueMappingSequence") or []:
         if mapping.get("LUTLabel") == OUR_MAPPING_LABEL:
             slope = mapping.RealWorldValueSlope
     rescale_type = value("PixelValueTransformationSequence", "RescaleType") or "HU"
+    time = value("FrameContentSequence", "TemporalPositionIndex") or dataset.get("TemporalPositionIdentifier")
     return Frame(
         file=file,
         number=number,
@@ -134,8 +151,8 @@ def _frame(dataset: Dataset, file: Path, number: int) -> Frame:
         series_number=str(int(dataset.get("SeriesNumber") or 0)),
         modality=modality,
         shape=(dataset.Rows, dataset.Columns),
-        position=numbers("PlanePositionSequence", "ImagePositionPatient") if is_placed else None,
-        orientation=numbers("PlaneOrientationSequence", "ImageOrientationPatient") if is_placed else None,
+        position=numbers("PlanePositionSequence", "ImagePositionPatient", 3) if is_placed else None,
+        orientation=numbers("PlaneOrientationSequence", "ImageOrientationPatient", 6) if is_placed else None,
         pixel_spacing=spacing if spacing and min(spacing) > 0 else None,
         thickness=length("SliceThickness"),
         slice_spacing=length("SpacingBetweenSlices"),
@@ -144,12 +161,8 @@ def _frame(dataset: Dataset, file: Path, number: int) -> Frame:
         in_hounsfield_units=modality == "CT" and rescale_type.upper() == "HU",
         kind=kind if modality == "MR" else (),
         echo_time=float(value("MREchoSequence", "EffectiveEchoTime") or dataset.get("EchoTime") or 0),
-        order=(
-            int(
-                value("FrameContentSequence", "TemporalPositionIndex") or dataset.get("TemporalPositionIdentifier") or 0
-            ),
-            int(dataset.get("AcquisitionNumber") or 0),
-            int(dataset.get("InstanceNumber") or 0),
+        order=Order(
+            int(time or 0), int(dataset.get("AcquisitionNumber") or 0), int(dataset.get("InstanceNumber") or 0)
         ),
         is_auxiliary="LOCALIZER" in kind
         or str(dataset.get("SOPClassUID", "")).startswith(_SECONDARY_CAPTURE)

@@ -1,9 +1,7 @@
 """The DICOM attributes that are carried from an input to its DICOM output. Nothing else is ever copied."""
 
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from pydicom import Dataset
+from pathlib import Path
+from typing import Any
 
 #: What files a series with its exam, or could identify the patient. `--anonymize` drops them all.
 IDENTIFYING = (
@@ -45,10 +43,14 @@ TECHNICAL = {
 GENERAL = ("PatientPosition", "Laterality", "BurnedInAnnotation", "LossyImageCompression")
 
 
-def exam_tags_of(dataset: "Dataset") -> dict[str, Any]:
+def read_exam_tags(file: Path) -> dict[str, Any]:
     """The attributes worth carrying over, as plain text or lists of text."""
+    from pipelines.images.dicom_frames import quiet_pydicom, read_dataset
+
     tags: dict[str, Any] = {}
-    for keyword in (*IDENTIFYING, *GENERAL, *TECHNICAL["CT"], *TECHNICAL["MR"]):
-        if keyword in dataset and not (element := dataset[keyword]).is_empty:
-            tags[keyword] = [str(value) for value in element.value] if element.VM > 1 else str(element.value)
+    with quiet_pydicom():
+        dataset = read_dataset(file, defer_size=1024)
+        for keyword in (*IDENTIFYING, *GENERAL, *TECHNICAL["CT"], *TECHNICAL["MR"]):
+            if keyword in dataset and not (element := dataset[keyword]).is_empty:
+                tags[keyword] = [str(value) for value in element.value] if element.VM > 1 else str(element.value)
     return tags

@@ -16,7 +16,8 @@ from pipelines.images.placement import LPS_TO_RAS, placed_geometry
 from pipelines.images.stack import ImageStack, shape_and_axes
 from pipelines.scan import ScanInfo, VolumeGeometry
 
-_MM_PER_UNIT = {"meter": 1000.0, "mm": 1.0, "micron": 0.001}
+#: By the code in the low three bits of `xyzt_units`. nibabel's getter fails if the time's code is invalid.
+_MM_PER_UNIT = {1: 1000.0, 2: 1.0, 3: 0.001}
 _DESCRIPTION = re.compile(r"pnp-recon (CT|MR|OT) (\S+)")
 _UNKNOWN_SIZE, _UNKNOWN_SPACING = "pixel size unknown", "slice spacing unknown"
 
@@ -49,9 +50,11 @@ def nifti_stack(path: Path, label: str) -> ImageStack:
         image = _open(path, path.stat().st_mtime_ns)
     except Exception as error:
         raise InputError.in_file(path, f"unreadable NIfTI file: {error}") from error
-    if image.ndim < 2 or image.get_data_dtype().kind not in "iufc":
+    if not isinstance(image, nibabel.Nifti1Image):
+        raise InputError.in_file(path, "CIFTI files hold no images")
+    if image.ndim < 2 or min(image.shape) < 1 or image.get_data_dtype().kind not in "iufc":
         raise InputError.in_file(path, "the NIfTI file holds no grey-value images")
-    voxels = image.dataobj
+    voxels: Any = image.dataobj
     if path.suffix == ".nii" and voxels.offset + prod(voxels.shape) * voxels.dtype.itemsize > path.stat().st_size:
         raise InputError.in_file(path, "the NIfTI file is truncated")
     shape, axes = shape_and_axes((*(size for size in image.shape[:2:-1] if size > 1), *image.shape[2::-1]))
@@ -67,9 +70,9 @@ def nifti_stack(path: Path, label: str) -> ImageStack:
 
 def _geometry(image: Any, slices: int) -> tuple[VolumeGeometry, list[str]]:
     header = image.header
-    affine = (LPS_TO_RAS @ image.affine)[:3] * _MM_PER_UNIT.get(header.get_xyzt_units()[0], 1.0)
+    affine = (LPS_TO_RAS @ image.affine)[:3] * _MM_PER_UNIT.get(int(header["xyzt_units"]) % 8, 1.0)
     column_step, row_step, slice_step = map(float, np.linalg.norm(affine[:, :3], axis=0))
-    if not min(column_step, row_step, slice_step) > 0:
+    if not (np.isfinite(affine).all() and min(column_step, row_step, slice_step) > 0):
         return VolumeGeometry(), []
     geometry = VolumeGeometry((row_step, column_step), slice_step)
     code = int(header["sform_code"]) or int(header["qform_code"])

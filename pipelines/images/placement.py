@@ -37,8 +37,8 @@ def placed_geometry(
     """`geometry` with the directions of rising column and row and each slice's position, and what to warn of."""
     geometry = replace(
         geometry,
-        orientation=(_vector(directions[0]), _vector(directions[1])),
-        positions=tuple(map(_vector, positions)),
+        orientation=(as_vector(directions[0]), as_vector(directions[1])),
+        positions=tuple(map(as_vector, positions)),
     )
     if len(positions) == 1:
         return geometry, []
@@ -53,5 +53,5 @@ def placed_geometry(
     return replace(geometry, slice_spacing=None if step is None else float(abs(step @ normal))), warnings
 
 
-def _vector(values: NDArray[np.float64]) -> Vector:
+def as_vector(values: NDArray[np.float64]) -> Vector:
     return float(values[0]), float(values[1]), float(values[2])

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -24,6 +24,8 @@ class ImageStack(ABC):
     #: What `--series` calls this stack: a series number, a dataset's name or a file's name.
     label: str
     info: ScanInfo
+    #: Why the stack cannot be used. It is refused only when chosen, so that the others beside it can be.
+    defect: str | None = field(default=None, kw_only=True)
 
     def read(self, index: int) -> NDArray[np.float32]:
         """One finite image in `info.units`, the magnitude if it is complex. The index counts through leading axes."""
@@ -52,6 +54,11 @@ class ImageStack(ABC):
     def is_auxiliary(self) -> bool:
         """Whether this is a localiser or a screen capture, which is used only when asked for or alone."""
         return False
+
+    def checked(self) -> Self:
+        if self.defect:
+            raise InputError.in_file(self.path, self.defect)
+        return self
 
     def with_warning(self, warning: str) -> Self:
         return replace(self, info=replace(self.info, warnings=(*self.info.warnings, warning)))

@@ -155,6 +155,17 @@ def test_copies_stray_files_and_compression_change_nothing(helix, tmp_path):
     assert np.array_equal(tidy.line_integrals, untidy.line_integrals)
 
 
+def test_an_invalid_identifier_is_not_quoted_in_a_warning(helix, tmp_path, recwarn, caplog):
+    first = min(helix)
+    folder = linked(set(helix) - {first}, tmp_path / "series")
+    dataset = pydicom.dcmread(first)
+    dataset.StudyInstanceUID = "1.2.77410"
+    dataset.save_as(copy := folder / first.name)
+    copy.write_bytes(copy.read_bytes().replace(b"1.2.77410", b"MRN-77410"))
+    assert open_scan(folder, Settings()).exam_tags()["StudyInstanceUID"] == "MRN-77410"
+    assert "77410" not in caplog.text + "".join(str(warning.message) for warning in recwarn)
+
+
 def test_one_of_two_series_must_be_chosen(helix, tmp_path):
     folder = linked(helix, tmp_path / "series")
     write_series(folder, AXIAL, Phantom(), lambda dataset: dataset.add_new(0x70331063, "US", 2), first_number=1000)

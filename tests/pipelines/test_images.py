@@ -85,6 +85,32 @@ def test_echoes_become_a_leading_axis_and_a_missing_one_is_refused(tmp_path):
         read_images(tmp_path)
 
 
+def test_an_incomplete_series_or_a_broken_preview_does_not_block_another_series(exam):
+    for name, level in enumerate((0, 0, 1)):
+        write_slice(exam / f"other{name}", flat(50), level, SeriesInstanceUID="1.2.3.5", SeriesNumber=5)
+    with pytest.raises(InputError, match="series 5 is incomplete"):
+        read_all_images(exam)
+    (exam / "preview.png").write_bytes(b"\x89PNG")
+    assert first_pixels(read_images(exam, 2)) == [0, 1, 2]
+    with pytest.raises(InputError, match="series 5 is incomplete"):
+        read_images(exam, 5)
+
+
+@pytest.mark.parametrize("keyword", ["ImageOrientationPatient", "ImagePositionPatient"])
+def test_a_position_or_direction_with_values_missing_is_named(tmp_path, keyword):
+    write_slice(tmp_path / "a", flat(1), **{keyword: [1, 0]})
+    with pytest.raises(InputError, match=keyword):
+        read_images(tmp_path)
+
+
+def test_an_empty_padding_limit_is_no_limit(tmp_path):
+    dataset = write_slice(tmp_path / "a", np.diag([-2000] * 8))
+    dataset.add_new("PixelPaddingValue", "SS", -2000)
+    dataset.add_new("PixelPaddingRangeLimit", "SS", None)
+    dataset.save_as(tmp_path / "a")
+    assert first_pixels(read_images(tmp_path)) == [-1000]
+
+
 def test_each_slice_has_its_own_rescale_and_padding_becomes_air(tmp_path):
     pixels = flat(1000)
     write_slice(tmp_path / "a", pixels, 0, RescaleSlope=2, RescaleIntercept=-1024)
@@ -161,6 +187,19 @@ def test_nifti_axes_and_world_coordinates(tmp_path, name):
     along_row, along_column = np.array(geometry.orientation)
     place = geometry.positions[2] + 5 * geometry.pixel_spacing[1] * along_row + geometry.pixel_spacing[0] * along_column
     np.testing.assert_allclose(place * [-1, -1, 1], (affine @ [5, 1, 2, 1])[:3])
+
+
+def test_nifti_lengths_survive_an_invalid_time_unit(tmp_path):
+    image = nibabel.Nifti1Image(np.ones((8, 8)), np.diag([500, 500, 500, 1]))
+    image.header["xyzt_units"] = 128 + 3
+    nibabel.save(image, tmp_path / "a.nii")
+    assert read_images(tmp_path).info.geometry.pixel_spacing == (0.5, 0.5)
+
+
+def test_a_nifti_file_with_no_slices_is_refused(tmp_path):
+    nibabel.save(nibabel.Nifti1Image(np.ones((8, 8, 0)), np.eye(4)), tmp_path / "a.nii")
+    with pytest.raises(InputError, match="no grey-value images"):
+        read_images(tmp_path)
 
 
 def test_hdf5_datasets_are_chosen_by_name_and_raw_data_are_not_images(tmp_path):

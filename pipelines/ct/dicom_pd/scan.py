@@ -4,7 +4,6 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import pydicom
 from numpy.typing import NDArray
 
 from pipelines.ct.acquisition import Acquisition
@@ -16,7 +15,7 @@ from pipelines.ct.dicom_pd.trajectory import Trajectory
 from pipelines.ct.dicom_pd.views import Detector, Views
 from pipelines.ct.scan import CtScan, check_detector
 from pipelines.errors import InputError
-from pipelines.images.exam import exam_tags_of
+from pipelines.images.exam import read_exam_tags
 from pipelines.limits import check_limit
 from pipelines.scan import VolumeGeometry
 from pipelines.settings.ct import CtSettings
@@ -59,7 +58,7 @@ def open_series(folder: Path, settings: CtSettings) -> CtScan:
     in_scanner_frame = is_ge and header.text(Tag.PATIENT_POSITION) == "FFS"
     placement = _placement(heights, grid.thickness, pixel_size, image_size, in_scanner_frame)
     info = replace(scan.info, geometry=placement, acquisition=_facts(views, trajectory, grid))
-    return replace(scan, info=info, exam=exam_tags_of(pydicom.dcmread(header.path, stop_before_pixels=True)))
+    return replace(scan, info=info, exam=read_exam_tags(header.path))
 
 
 def _centred(views: Views, trajectory: Trajectory, stated: float | None, is_ge: bool, warnings: list[str]) -> Views:
