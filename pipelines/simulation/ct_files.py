@@ -86,7 +86,7 @@ def thin_scan(scan: CtScan, simulation: Simulation, file: h5py.File, reference: 
     views = simulation.views or (all_views if simulation.photons else max(2, all_views // 4))
     if views > all_views:
         raise InputError.in_file(scan.path, f"has {all_views} views, fewer than the {views} asked for")
-    kept, rng = spread(all_views, views), np.random.default_rng(simulation.seed)
+    kept, rng = _spread_views(scan.geometry.angles, views), np.random.default_rng(simulation.seed)
     sinograms = file.create_dataset("sinogram", (count, views, bins), np.float32)
     truth = reference_dataset(reference, scan.info.shape, scan.info.units, scan.info.geometry.pixel_spacing)
     for group in _groups(count, scan.group_size()):
@@ -103,6 +103,12 @@ def thin_scan(scan: CtScan, simulation: Simulation, file: h5py.File, reference: 
     stated = replace(scan.acquisition, rotation_centre=(bins - 1) / 2 + scan.geometry.axis_offset)
     file.attrs.update({name: value for name, value in vars(stated).items() if value is not None})
     return f"plain HDF5, {count} x {views} of {all_views} views x {bins} bins"
+
+
+def _spread_views(angles: NDArray[np.float64], count: int) -> NDArray[np.intp]:
+    """Evenly spread in angle, counted in the direction of rotation, however the views are ordered."""
+    by_angle = np.argsort(angles if angles[0] <= angles[-1] else -angles, kind="stable")
+    return np.sort(by_angle[spread(len(angles), count)])
 
 
 def _groups(count: int, size: int = _GROUP_SIZE) -> list[range]:

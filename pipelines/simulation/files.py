@@ -1,6 +1,6 @@
 """One simulated scan and its reference, as files that `recon run` takes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -53,7 +53,14 @@ def simulate(
         TemporaryDirectory(prefix=".simulate-", dir=output.parent) as scratch,
     ):
         if isinstance(opened, Scan):
-            summary = _thin(opened, simulation, Path(scratch), file, truth)
+            for task in opened.staging(Path(scratch)):
+                task()
+        if isinstance(opened, CtScan):
+            opened = opened.calibrated(Path(scratch))
+            summary = ct_files.thin_scan(opened, simulation, file, truth)
+        elif isinstance(opened, MriScan):
+            staged = replace(opened, source=opened.source.staged(Path(scratch)))
+            summary = mri_files.thin_scan(staged, simulation, file, truth)
         elif modality == "ct":
             summary = ct_files.scan_images(opened, simulation, settings.pixel_size_mm, file, truth)
         else:
@@ -61,21 +68,13 @@ def simulate(
     return SimulatedScan(output, reference, summary, opened.info.warnings)
 
 
-def _open(path: Path, settings: Settings) -> Scan | ImageStack:
+def _open(path: Path, settings: Settings) -> CtScan | MriScan | ImageStack:
     if not is_scan(path, settings):
         return read_images(path, settings.series)
     scan = open_scan(path, settings)
     check_size(scan)
+    assert isinstance(scan, CtScan | MriScan)
     return scan
-
-
-def _thin(scan: Scan, simulation: Simulation, scratch: Path, file: h5py.File, reference: h5py.File) -> str:
-    for task in scan.staging(scratch):
-        task()
-    if isinstance(scan, CtScan):
-        return ct_files.thin_scan(scan.calibrated(scratch), simulation, file, reference)
-    assert isinstance(scan, MriScan)
-    return mri_files.thin_scan(scan.calibrated(scratch), simulation, file, reference)
 
 
 def _check_outputs(output: Path, reference: Path, sources: list[Path], overwrite: bool) -> None:

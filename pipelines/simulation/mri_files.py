@@ -83,9 +83,8 @@ def _undersample(
     except ValueError as error:
         raise InputError(f"--centre-lines: {error}") from None
     order = np.arange(info.slice_count).reshape(-1, info.shape[-3])
-    if is_ismrmrd and runs_against_normal(
-        info.geometry
-    ):  # It is read back sorted by position, and the reference must agree.
+    # ISMRMRD is read back sorted by position, and the reference must agree.
+    if is_ismrmrd and runs_against_normal(info.geometry):
         assert info.geometry.positions is not None
         order = order[:, ::-1]
         info = replace(info, geometry=replace(info.geometry, positions=info.geometry.positions[::-1]))

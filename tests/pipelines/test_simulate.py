@@ -12,6 +12,7 @@ from pipelines.cli import main
 from pipelines.images import read_images
 from pipelines.simulation.ct import CtScanner
 from pipelines.simulation.mri import coil_maps, line_mask, simulate_kspace
+from tests.pipelines.ct_phantoms import half_turn, sinogram, write_plain
 from tests.pipelines.image_files import SECRETS, body, write_slice
 from tests.shared_data import shared_file
 
@@ -139,6 +140,16 @@ def test_a_full_ct_scan_is_thinned_and_its_fbp_is_the_reference(ct_series, tmp_p
         assert recon("simulate", tmp_path / "full.h5", "-o", tmp_path / f"{name}.h5", *options) == 0
     every_view, few_views, low_dose = (direct_scores(tmp_path / f"{name}.h5")["psnr"] for name in ("all", "few", "dim"))
     assert every_view > 80 and 15 < few_views < 40 and 15 < low_dose < 40
+
+
+def test_views_are_thinned_by_angle_and_what_was_guessed_is_told(tmp_path, capsys):
+    # In bit-reversed order, every fourth view lies in one wedge.
+    angles = half_turn(32)[[int(f"{view:05b}"[::-1], 2) for view in range(32)]]
+    full = write_plain(tmp_path / "full.h5", sinogram([(0, 0, 20, 0.02)], angles, 32), angles)
+    assert recon("simulate", full, "-o", tmp_path / "few.h5") == 0
+    assert "wider than the detector" in capsys.readouterr().err
+    with h5py.File(tmp_path / "few.h5") as file:
+        np.testing.assert_allclose(np.diff(np.sort(file["angles"])), np.pi / 8)
 
 
 def test_a_measured_scan_is_thinned(tmp_path):
