@@ -10,6 +10,7 @@ import numpy as np
 from pipelines.errors import InputError
 from pipelines.images import ImageStack, is_image_input, read_images
 from pipelines.images.files import image_format
+from pipelines.images.placement import as_vector
 from pipelines.images.png import png_stacks
 from pipelines.readers import Reader
 from pipelines.scan import Scan, ScanInfo, SliceGroup
@@ -107,8 +108,7 @@ def _on_finer_grid(info: ScanInfo, upscale: int) -> ScanInfo:
         geometry = replace(geometry, pixel_spacing=(down, across))
         if geometry.positions is not None and geometry.orientation is not None:
             shift = (upscale - 1) / 2 * (np.array([across, down]) @ np.array(geometry.orientation))
-            moved = (np.array(geometry.positions) - shift).tolist()
-            geometry = replace(geometry, positions=tuple((x, y, z) for x, y, z in moved))
+            geometry = replace(geometry, positions=tuple(map(as_vector, np.array(geometry.positions) - shift)))
     return replace(
         info, shape=(*info.shape[:-2], upscale * info.shape[-2], upscale * info.shape[-1]), geometry=geometry
     )

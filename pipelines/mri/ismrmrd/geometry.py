@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pipelines.images.placement import as_vector
 from pipelines.mri.header import Axis, Encoding
 from pipelines.mri.ismrmrd.records import Heads, Numbers
 from pipelines.scan import Vector, VolumeGeometry
@@ -54,7 +55,7 @@ def stack_slices(slabs: Heads, encoding: Encoding, through: str | None, rows: st
         float(steps.mean()) if even else None,
         plane_axis.spacing,
         (_unit(across[0]), _unit(down[0])),
-        tuple(map(_vector, positions[order])),
+        tuple(map(as_vector, positions[order])),
         in_scanner_frame=True,
     )
     return Stack(geometry, order)
@@ -65,9 +66,5 @@ def _offsets(axis: Axis) -> NDArray[Any]:
     return (np.arange(axis.kept) + (axis.grid - axis.kept) // 2 - axis.grid // 2) * (axis.spacing or 0.0)
 
 
-def _vector(values: NDArray[Any]) -> Vector:
-    return float(values[0]), float(values[1]), float(values[2])
-
-
 def _unit(direction: NDArray[Any]) -> Vector:
-    return _vector(direction / np.linalg.norm(direction))
+    return as_vector(direction / np.linalg.norm(direction))

@@ -84,7 +84,7 @@ def open_ismrmrd(path: Path, settings: Settings) -> MriScan:
         acquisition | layout.facts,
         (*layout.warnings, *layout.stack.warnings, *noise.warnings, *_missing_slices(header, frames)),
     )
-    tags = header.exam_tags(echoes=len(frames.values.get("contrast", "1")))
+    tags = header.exam_tags(echoes=len(frames.values.get("contrast", [0])))
     slice_shape = (selection.coils, rows.grid, columns.grid)
     return MriScan(path, info, layout.source, slice_shape, settings.complex, noise.files, tags)
 
