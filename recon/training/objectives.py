@@ -14,8 +14,11 @@ Objective = Callable[[nn.Module, np.random.Generator], Tensor]
 
 def log_error(estimate: Tensor, truth: Tensor, floor: Tensor | float) -> Tensor:
     """Mean log squared error: PSNR up to sign and scale. The floor stops empty patches from dominating."""
-    error = estimate - truth
-    return ((error * error.conj()).real.mean((1, 2, 3)) + floor).log().mean()
+    if estimate.is_complex():  # it is mostly the magnitude that people look at
+        squares = torch.view_as_real(estimate - truth).square().sum(-1).lerp((estimate.abs() - truth.abs()) ** 2, 0.5)
+    else:
+        squares = (estimate - truth).square()
+    return (squares.mean((1, 2, 3)) + floor).log().mean()
 
 
 @dataclass(frozen=True)

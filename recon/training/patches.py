@@ -47,10 +47,11 @@ class PatchSource:
         return _resized_and_turned(patch, size, rng)
 
     def draw_whole(self, size: int, rng: np.random.Generator) -> Tensor:
-        """Most or all of one slice, resized to (size, size)."""
+        """Most or all of one slice, resized to (size, size). Some are mixed with the next, as a thick slice is."""
         volume = self.volumes[rng.choice(len(self.volumes), p=self.shares)]
-        image = volume[rng.integers(len(volume))]
-        top, bottom, left, right = (int(rng.uniform(0, 0.12) * n) for n in np.repeat(image.shape, 2))
+        index = int(rng.integers(len(volume)))
+        image = volume[index].lerp(volume[min(index + 1, len(volume) - 1)], max(0.0, rng.uniform(-0.5, 0.5)))
+        top, bottom, left, right = (int(rng.uniform(0, 0.08) * n) for n in np.repeat(image.shape, 2))
         return _resized_and_turned(image[top : len(image) - bottom, left : image.shape[1] - right], size, rng)
 
 
