@@ -1,5 +1,7 @@
 """The error that the user can fix."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 
@@ -9,3 +11,14 @@ class InputError(Exception):
     @classmethod
     def in_file(cls, path: Path, cause: str) -> "InputError":
         return cls(f"{path}: {cause}")
+
+
+@contextmanager
+def blaming(path: Path) -> Iterator[None]:
+    """Turn what parsing libraries raise on a malformed file into an InputError."""
+    try:
+        yield
+    except (InputError, ImportError):
+        raise
+    except Exception as error:
+        raise InputError.in_file(path, f"damaged or inconsistent ({type(error).__name__}: {error})") from error

@@ -101,6 +101,11 @@ class Scan(ABC):
     @abstractmethod
     def load(self, indices: Sequence[int], device: "device") -> SliceGroup: ...
 
+    def load_direct(self, indices: Sequence[int], device: "device") -> tuple[NDArray[Any], list[dict[str, Any]]]:
+        """The `direct` and `notes` of `load`. Override it where the problem costs much more than they do."""
+        group = self.load(indices, device)
+        return group.direct, group.notes
+
 
 def as_output(image: NDArray[Any], keep_phase: bool = False) -> NDArray[Any]:
     """An image in the type that is stored: float32 magnitude, or complex64."""

@@ -13,6 +13,7 @@ from operators.mri.coils import compress_each_row, mix_coils
 from operators.mri.fourier import crop_centre, root_sum_of_squares, to_image, to_kspace
 from operators.mri.sense import Sense
 from pipelines.errors import InputError
+from pipelines.mri.blind_noise import cartesian_covariance
 from pipelines.mri.coils import MriCalibration, VirtualCoils
 from pipelines.mri.data import CartesianSlice
 from pipelines.mri.maps import slice_maps
@@ -27,6 +28,15 @@ _INVISIBLE_NOISE = 2e-3  # data this clean are kept as they are
 
 def calibrate(sample: Sequence[CartesianSlice], crop: tuple[int, int]) -> MriCalibration:
     return MriCalibration.from_images([crop_centre(to_image(torch.tensor(item.kspace)), crop) for item in sample])
+
+
+def direct(
+    item: CartesianSlice, crop: tuple[int, int], calibration: MriCalibration, device: torch.device
+) -> NDArray[np.complex64]:
+    """Zero filling."""
+    kspace = torch.tensor(item.kspace / np.float32(calibration.scale), device=device)
+    given = None if item.sensitivities is None else crop_centre(torch.tensor(item.sensitivities, device=device), crop)
+    return calibration.combine(crop_centre(to_image(kspace), crop), given).cpu().numpy()
 
 
 def build_group(
@@ -98,12 +108,10 @@ class _Slice:
         source = kspace if item.calibration is None else load(item.calibration / np.float32(calibration.scale))
         measured = counts > 0 if item.calibration is None else (source != 0).any(0)
         centre = _centre_block(source, measured, (round(_CENTRE_SAMPLES * full_rows / rows), _CENTRE_LINES))
-        covariance = None
-        if item.noise_covariance is not None:
-            scaled = item.noise_covariance.astype(complex) / (averages * calibration.scale**2)
-            covariance = torch.tensor(scaled, dtype=kspace.dtype, device=device)
-        outer = _outer_samples(kspace, mask) * _noise_share(kspace * mask, layout.crop[layout.transposed]) ** 0.5
-        self.coils = VirtualCoils.estimate(centre, outer, covariance)
+        covariance = calibration.scaled_covariance(item.noise_covariance, device, averages)
+        if covariance is None:
+            covariance = cartesian_covariance(kspace, mask, layout.crop[layout.transposed])
+        self.coils = VirtualCoils.estimate(centre, covariance)
 
         self.given = None if item.sensitivities is None else crop_centre(load(item.sensitivities), (rows, width))
         if self.given is None and len(kspace) > 1 and min(centre.shape[1:]) < _FEWEST_CENTRE_LINES and kspace.any():
@@ -157,28 +165,6 @@ def _centre_block(kspace: Tensor, measured: Tensor, largest: tuple[int, int]) ->
         if (shape + growth <= limits).all() and on_host[block(shape + growth)].all():
             shape += growth
     return kspace[(slice(None), *block(shape.tolist()))]
-
-
-def _outer_samples(kspace: Tensor, mask: Tensor) -> Tensor:
-    """The measured samples (coil, n) farthest from the centre, which are mostly noise."""
-    rows, columns = mask.nonzero().T
-    distance = (rows / mask.shape[0] - 0.5) ** 2 + (columns / mask.shape[1] - 0.5) ** 2
-    outer = distance.topk(min(len(distance), max(len(distance) // 16, 20 * len(kspace)))).indices
-    return kspace[:, rows[outer], columns[outer]] * mask[rows[outer], columns[outer]]
-
-
-def _noise_share(kspace: Tensor, rows: int) -> float:
-    """At most this share of the power in the corners of k-space is noise, which unlike detail fills the image."""
-    corners = kspace
-    for dim in (-2, -1):
-        half = min(max(kspace.shape[dim] // 8, 8), kspace.shape[dim] // 2)
-        ends = torch.cat([corners.narrow(dim, -half, half), corners.narrow(dim, 0, half)], dim)
-        corners = (ends.movedim(dim, -1) * torch.hann_window(2 * half, device=kspace.device)).movedim(-1, dim)
-    power = root_sum_of_squares(to_image(corners)).square()
-    # The receiver's filter quietens the oversampled rows.
-    power = crop_centre(power, (max(2, len(power) * rows // kspace.shape[-2]), power.shape[1]))
-    smooth = functional.avg_pool2d(power[None], 3, 1, 1, count_include_pad=False)
-    return min(1.0, float(4 * smooth.quantile(0.15) / smooth.mean())) if smooth.any() else 1.0
 
 
 def _without_oversampling(kspace: Tensor, lines: Tensor, rows: int) -> Tensor:

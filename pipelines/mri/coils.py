@@ -31,6 +31,15 @@ class MriCalibration:
         bright = float(np.percentile(magnitude[magnitude >= 0.05 * magnitude.max()], 98))
         return cls(bright * peak or 1.0, compression_matrix(pixels)[0].resolve_conj().cpu().numpy())
 
+    def scaled_covariance(
+        self, covariance: NDArray[np.complex64] | None, device: torch.device, averages: float = 1.0
+    ) -> Tensor | None:
+        """That of the scaled samples, from a noise scan's. None if there is no such scan, or it is blank."""
+        if covariance is None or not covariance.any():
+            return None
+        scaled = covariance.astype(complex) / (averages * self.scale**2)
+        return torch.tensor(scaled, dtype=torch.complex64, device=device)
+
     def combine(self, coil_images: Tensor, given_maps: Tensor | None = None) -> Tensor:
         """Scaled coil images to one complex image in the data's units, with the root sum of squares as magnitude."""
         if given_maps is None:
@@ -51,20 +60,11 @@ class VirtualCoils:
     coil_noise: float
 
     @classmethod
-    def estimate(cls, centre: Tensor, outer: Tensor, covariance: Tensor | None) -> "VirtualCoils":
-        """From samples (coil, ...) of the centre of k-space, and the noise covariance or else the outer samples."""
-        if covariance is None or not covariance.any():
-            covariance = _noise_covariance(outer)
+    def estimate(cls, centre: Tensor, covariance: Tensor) -> "VirtualCoils":
+        """From samples (coil, ...) of the centre of k-space, and the noise covariance."""
         whiten = whitening_matrix(covariance)
         gain = float(centre.norm() / mix_coils(whiten, centre).norm()) if centre.any() else 1.0
         whiten, noise = gain * whiten, gain / 2**0.5 * bool(centre.any())
         coil_noise = float(covariance.diagonal().real.mean() / 2) ** 0.5
         compress = compression_matrix(mix_coils(whiten, centre))
         return cls(compress @ whiten, torch.linalg.pinv(whiten) @ compress.mH, noise, coil_noise)
-
-
-def _noise_covariance(outer: Tensor) -> Tensor:
-    """What is left of the object out there fills only a few coil combinations, so the median one is trusted."""
-    powers, directions = torch.linalg.eigh(outer @ outer.mH / max(1, outer.shape[1]))
-    typical = max(float(powers[powers >= 1e-6 * powers.abs().max()].nanmedian().nan_to_num()), 1e-12)
-    return (directions * powers.clamp(typical / 2, 8 * typical)) @ directions.mH

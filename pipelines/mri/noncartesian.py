@@ -15,6 +15,7 @@ from operators.mri.nlinv import CoilFit, central_samples, fit_coils
 from operators.mri.noncartesian_sense import NonCartesianSense, WeightedSampling, stack_padded
 from operators.mri.nufft import Nufft
 from pipelines.errors import InputError
+from pipelines.mri.blind_noise import covariance_from
 from pipelines.mri.coils import MriCalibration, VirtualCoils
 from pipelines.mri.data import NonCartesianSlice
 from pipelines.mri.maps import slice_maps
@@ -33,6 +34,14 @@ def calibrate(sample: Sequence[NonCartesianSlice], crop: tuple[int, int]) -> Mri
     return MriCalibration.from_images([_gridded(*_in_band(item, 1.0, torch.device("cpu")), crop) for item in sample])
 
 
+def direct(
+    item: NonCartesianSlice, crop: tuple[int, int], calibration: MriCalibration, device: torch.device
+) -> NDArray[np.complex64]:
+    """Density-compensated gridding."""
+    given = None if item.sensitivities is None else torch.tensor(item.sensitivities, device=device)
+    return calibration.combine(_gridded(*_in_band(item, calibration.scale, device), crop), given).cpu().numpy()
+
+
 def build_group(
     slices: Sequence[NonCartesianSlice], crop: tuple[int, int], calibration: MriCalibration, device: torch.device
 ) -> SliceGroup:
@@ -44,9 +53,9 @@ def build_group(
     data = stack_padded([mix_coils(item.coils.mix, item.data) for item in prepared])
     noise = torch.tensor([item.noise for item in prepared], device=device)
     problem = Problem(operator, data, operator.adjoint(data), noise, min(item.coverage for item in prepared))
-    direct = np.stack([item.output(item.gridded) for item in measured])
+    gridded = np.stack([item.output(item.gridded) for item in measured])
     notes = [{"virtual_coils": len(item.maps), "solved_shape": list(region.shape)} for item in prepared]
-    return SliceGroup(problem, direct, lambda index, image: prepared[index].finish(image), notes)
+    return SliceGroup(problem, gridded, lambda index, image: prepared[index].finish(image), notes)
 
 
 def _in_band(item: NonCartesianSlice, scale: float, device: torch.device) -> tuple[Tensor, NDArray[np.float32]]:
@@ -71,14 +80,13 @@ class _Measured:
         self.samples, self.trajectory = _in_band(item, calibration.scale, device)
         self.gridded = _gridded(self.samples, self.trajectory, self.shape)
         self.radius = torch.tensor(np.linalg.norm(self.trajectory / self.shape, axis=1), device=device)
-        outer = self.samples[:, self.radius.argsort()[-max(len(self.radius) // 16, 4 * len(self.samples)) :]]
-        covariance = None
-        if item.noise_covariance is not None:
-            scaled = item.noise_covariance.astype(complex) / calibration.scale**2
-            covariance = torch.tensor(scaled, dtype=self.samples.dtype, device=device)
+        covariance = calibration.scaled_covariance(item.noise_covariance, device)
+        if covariance is None:
+            outermost = self.radius.argsort()[-max(len(self.radius) // 16, 4 * len(self.samples)) :]
+            covariance = covariance_from(self.samples[:, outermost])
         # Unlike the raw samples, the gridded centre is not dominated by the few points that every readout repeats.
         self.centre = crop_centre(to_kspace(self.gridded), tuple(min(size, 24 + size % 2) for size in self.shape))
-        self.coils = VirtualCoils.estimate(self.centre, outer, covariance)
+        self.coils = VirtualCoils.estimate(self.centre, covariance)
         self.given = None if item.sensitivities is None else torch.tensor(item.sensitivities, device=device)
         self.fit = None
         if self.given is None and item.kspace[:, central_samples(item.trajectory, self.shape)].any():

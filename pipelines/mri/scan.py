@@ -11,13 +11,13 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from pipelines.errors import InputError
-from pipelines.images.stack import spread
+from pipelines.errors import InputError, blaming
 from pipelines.limits import check_limit
 from pipelines.mri.data import CartesianSlice, NonCartesianSlice
-from pipelines.readers import blaming
 from pipelines.scan import Scan, ScanInfo, SliceGroup, as_output
+from pipelines.spreading import spread
 
 if TYPE_CHECKING:
     from torch import device
@@ -88,6 +88,12 @@ class MriScan(Scan):
             direct=as_output(group.direct, self.keep_phase),
             finish=lambda position, image: as_output(group.finish(position, image), self.keep_phase),
         )
+
+    def load_direct(self, indices: Sequence[int], device: "device") -> tuple[NDArray[Any], list[dict[str, Any]]]:
+        slices, crop = [self.read(index) for index in indices], self.info.shape[-2:]
+        with self._naming_file():
+            images = [self._model().direct(item, crop, self.calibration, device) for item in slices]
+        return as_output(np.stack(images), self.keep_phase), [{} for _ in images]
 
     def read(self, index: int) -> CartesianSlice | NonCartesianSlice:
         """One slice's k-space, checked."""

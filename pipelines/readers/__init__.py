@@ -4,14 +4,13 @@ A reader is a module of this package with a cheap `recognises(source, settings) 
 `open_scan(source, settings) -> Scan`. A new format is one such module and one name in READERS.
 """
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 
-from pipelines.errors import InputError
+from pipelines.errors import InputError, blaming
 from pipelines.limits import check_limit
 from pipelines.readers.source import Source, open_source
 from pipelines.scan import Scan
@@ -61,17 +60,6 @@ def check_size(scan: Scan) -> None:
         raise InputError.in_file(scan.path, f"holds no data: the volume would have shape {scan.info.shape}")
     check_limit(scan.path, "slices", scan.info.slice_count)
     check_limit(scan.path, "pixels a side", max(scan.info.shape[-2:]))
-
-
-@contextmanager
-def blaming(path: Path) -> Iterator[None]:
-    """Turn what parsing libraries raise on a malformed file into an InputError."""
-    try:
-        yield
-    except (InputError, ImportError):
-        raise
-    except Exception as error:
-        raise InputError.in_file(path, f"damaged or inconsistent ({type(error).__name__}: {error})") from error
 
 
 def _reader_of(source: Source, settings: Settings) -> ModuleType | None:

@@ -17,7 +17,7 @@ def recognises(source: Source, settings: Settings) -> bool:
     if not source.path.is_dir():
         return source.hdf5 is None and _is_projection(source.path)
     with os.scandir(source.path) as entries:
-        files = (Path(entry.path) for entry in entries if entry.is_file() and not entry.name.startswith("."))
+        files = (Path(entry.path) for entry in entries if os.path.isfile(entry) and not entry.name.startswith("."))
         return any(_is_projection(file) for file in islice(files, _FILES_TO_TRY))
 
 

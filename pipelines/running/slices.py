@@ -69,19 +69,22 @@ def _isolate(plan: Plan, indices: Sequence[int], outcome: GroupOutcome) -> None:
 def _reconstruct(plan: Plan, indices: list[int], outcome: GroupOutcome) -> None:
     settings, device = plan.settings, compute_device(plan.settings.device)
     started = perf_counter()
-    group = plan.scan.load(indices, device)
-    loaded = perf_counter()
     results: Sequence[SliceResult | None] = [None] * len(indices)
-    if settings.algorithm != "direct":
+    if settings.algorithm == "direct":
+        directs, notes = plan.scan.load_direct(indices, device)
+        loaded = perf_counter()
+    else:
         from pipelines.solving import solve_group
 
+        group = plan.scan.load(indices, device)
+        directs, notes, loaded = group.direct, group.notes, perf_counter()
         results = solve_group(group.problem, settings, device, _own_denoiser(plan, device))
     solved = perf_counter()
     seconds = {"load": (loaded - started) / len(indices), "solve": (solved - loaded) / len(indices)}
-    keep_phase = settings.complex and np.iscomplexobj(group.direct)
+    keep_phase = settings.complex and np.iscomplexobj(directs)
     for position, (index, result) in enumerate(zip(indices, results, strict=True)):
-        entry = _entry(index, result) | {"seconds": seconds, "notes": group.notes[position]}
-        direct = as_output(group.direct[position], keep_phase)
+        entry = _entry(index, result) | {"seconds": seconds, "notes": notes[position]}
+        direct = as_output(directs[position], keep_phase)
         image: NDArray[Any] | None = direct
         if result is not None:
             image = None if result.image is None else as_output(group.finish(position, result.image), keep_phase)

@@ -5,7 +5,8 @@ from scipy import ndimage
 
 from operators.mri.fourier import to_kspace
 from pipelines.errors import InputError
-from pipelines.mri.cartesian import build_group, calibrate
+from pipelines.mri.blind_noise import cartesian_covariance
+from pipelines.mri.cartesian import build_group, calibrate, direct
 from pipelines.mri.data import CartesianSlice
 from recon.denoisers.registry import load_denoiser
 from recon.solve import solve
@@ -14,10 +15,10 @@ from tests.shared_data import shared_file
 CPU = torch.device("cpu")
 
 
-def coil_kspace(half_width, noise=0.002, size=72):
+def coil_kspace(half_width, noise=0.002, size=72, half_height=0.85):
     """A head with a bright scalp, simulated on two fields of view and folded into one."""
     y, x = np.mgrid[-1 : 1 : size * 1j, -2 : 2 : 2 * size * 1j]
-    radius = np.hypot(y / 0.85, x / half_width)
+    radius = np.hypot(y / half_height, x / half_width)
     head = 0.5 * (radius < 0.8) + ((radius > 0.9) & (radius < 1)) + 0.3 * (np.hypot(y - 0.2, x + 0.2) < 0.2)
     head = ndimage.gaussian_filter(head, 0.6) * np.exp(0.6j * x)
     offset = x + 1j * y - 1.7 * np.exp(2j * np.pi * np.arange(8) / 8)[:, None, None]
@@ -47,9 +48,36 @@ def error(image, truth):
 @pytest.mark.parametrize(("half_width", "folds"), [(0.7, False), (1.05, True), (1.3, True)])
 def test_a_head_is_right_whether_or_not_it_folds_over(half_width, folds):
     kspace, truth = coil_kspace(half_width)
-    image, direct, notes = reconstruct(kspace, every(3, 72))
+    image, zero_filled, notes = reconstruct(kspace, every(3, 72))
     assert (notes["fold_over_columns"] > 0) == folds
-    assert error(image, truth) < min(0.06, error(direct, truth) / 4)
+    assert error(image, truth) < min(0.06, error(zero_filled, truth) / 4)
+
+
+def test_a_body_that_fills_the_readout_is_not_taken_for_a_fold():
+    kspace, truth = coil_kspace(0.7, half_height=1.6)
+    image, _, notes = reconstruct(kspace, every(3, 72))
+    assert notes["fold_over_columns"] == 0
+    assert error(image, truth) < 0.06
+
+
+@pytest.mark.parametrize("noise", [0.01, 0.05])
+def test_correlated_noise_is_found_beside_a_sharp_object(noise):
+    rng, mask = np.random.default_rng(0), torch.tensor(every(3, 128)).expand(128, 128)
+    mix = np.eye(8) + 0.1 * rng.standard_normal((8, 8, 2)) @ [1, 1j]
+    kspace = np.tensordot(mix, coil_kspace(0.7, noise, 128)[0], 1)
+    found = cartesian_covariance(torch.tensor(kspace, dtype=torch.complex64), mask, 128).numpy()
+    ratios = np.linalg.eigvals(np.linalg.solve(2 * noise**2 * mix @ mix.conj().T, found)).real
+    assert ratios.max() / ratios.min() < 2
+    assert np.median(ratios) == pytest.approx(1, rel=0.25)
+
+
+@pytest.mark.parametrize("crop", [(72, 72), (36, 72), (41, 60)])
+def test_the_direct_image_is_the_same_without_the_problem(crop):
+    kspace, counts = coil_kspace(0.7)[0], every(3, 72)
+    slices = [CartesianSlice(kspace * counts, counts)]
+    calibration = calibrate(slices, crop)
+    beside = build_group(slices, crop, calibration, CPU).direct[0]
+    assert error(direct(slices[0], crop, calibration, CPU), beside) < 1e-5
 
 
 def test_the_phase_axis_may_be_either():
@@ -61,8 +89,8 @@ def test_the_phase_axis_may_be_either():
 @pytest.mark.parametrize("noise", [0, 0.002, 0.1])
 def test_a_full_scan_is_no_worse_than_zero_filling(noise):
     kspace, truth = coil_kspace(0.7, noise)
-    image, direct, _ = reconstruct(kspace, every(1, 72))
-    assert error(image, truth) <= error(direct, truth) + 1e-4
+    image, zero_filled, _ = reconstruct(kspace, every(1, 72))
+    assert error(image, truth) <= error(zero_filled, truth) + 1e-4
 
 
 def test_maps_cut_off_no_visible_tissue():

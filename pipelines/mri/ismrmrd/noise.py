@@ -9,12 +9,11 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from pipelines.errors import InputError
+from pipelines.errors import InputError, blaming
 from pipelines.mri.header import Header
 from pipelines.mri.ismrmrd.records import NOISE, Heads, Numbers, Table, flagged, tables_of
 from pipelines.mri.ismrmrd.selection import of_the_image
 from pipelines.mri.noise import covariance_of
-from pipelines.readers import blaming
 
 #: The standard's value for the noise bandwidth of a receiver, relative to 1 / dwell time.
 DEFAULT_BANDWIDTH = 0.793
