@@ -119,10 +119,18 @@ class Diagonal(LinearOperator):
         return lambda image: gain * image
 
 
-def estimate_norm(operator: LinearOperator, like: Tensor, iterations: int = 20) -> Tensor:
-    """The norm of each slice's operator by power iteration, shape (batch,). It is a lower bound."""
+def estimate_norm(operator: LinearOperator, like: Tensor, iterations: int = 7) -> Tensor:
+    """The norm of each slice's operator by Lanczos iteration, shape (batch,). It is a lower bound."""
     start = torch.randn(like.shape[1:], dtype=like.dtype, generator=torch.Generator().manual_seed(0))
-    vector = start.to(like.device).expand_as(like)
+    vector = (start / start.norm()).to(like.device).expand_as(like)
+    along, across = [], []
+    behind: Tensor | float = 0.0
     for _ in range(iterations):
-        vector = operator.normal(vector / per_slice(norm(vector).clamp_min(1e-30), vector))
-    return norm(vector).sqrt()
+        product = operator.normal(vector) - behind
+        along.append(inner(vector, product))
+        product = product - along[-1] * vector
+        across.append(inner(product, product).sqrt())
+        behind, vector = across[-1] * vector, product / across[-1].clamp_min(1e-30)
+    diagonal, below = (torch.stack(entries, 1).flatten(1) for entries in (along, across))
+    tridiagonal = (diagonal.diag_embed() + below[:, :-1].diag_embed(-1)).nan_to_num(0, 0, 0)
+    return torch.linalg.eigvalsh(tridiagonal)[:, -1].clamp_min(0).sqrt()

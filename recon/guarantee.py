@@ -40,7 +40,7 @@ def _assess_one(
 
     facts = [denoiser.reason, "the data term is convex", "the adjoint is matched"]
     if bound is not None:
-        source = "a proved bound on L" if bounded else "L from power iteration, which is only a lower bound"
+        source = "a proved bound on L" if bounded else "L from Lanczos iteration, which is only a lower bound"
         facts.append(f"{algorithm.condition} holds for {source}")
     else:
         accuracy = algorithm.data.accuracy(index)

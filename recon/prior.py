@@ -1,12 +1,12 @@
 """A denoiser as one run uses it."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 
 import torch
 from torch import Tensor
 
 from operators.base import inner, per_slice
+from recon.contrast import low_pass
 from recon.denoisers.base import Averagedness, Denoiser, DenoiserLike, denoise
 
 #: No denoiser brightens an image. One that does can still reach a fixed point, which would be a wrong image.
@@ -46,11 +46,4 @@ class Prior:
         denoised = denoise(denoiser, images, sigma)
         if not self._spared_band or images.is_complex():
             return denoised
-        removed = torch.fft.rfft2(images - denoised) * _low_pass(images.shape[1:], self._spared_band, images.device)
-        return denoised + torch.fft.irfft2(removed, images.shape[1:])
-
-
-@lru_cache(maxsize=2)
-def _low_pass(shape: tuple[int, int], cutoff: float, device: torch.device) -> Tensor:
-    rows, columns = torch.fft.fftfreq(shape[0], device=device), torch.fft.rfftfreq(shape[1], device=device)
-    return 1 / (1 + (torch.hypot(rows[:, None], columns) / cutoff) ** 4)
+        return denoised + low_pass(images - denoised, self._spared_band)

@@ -12,6 +12,7 @@ from recon.algorithms.base import Algorithm
 from recon.algorithms.descent import GradientDescent, RedGradientDescent, RedProximalGradient
 from recon.algorithms.plug_and_play import Admm, DouglasRachford, HalfQuadratic, ProximalGradient
 from recon.compatibility import GRADIENT_ALGORITHMS, AlgorithmName, DataTermName, check_combination
+from recon.contrast import restore_contrast, spared_band
 from recon.data_terms.base import DataTerm
 from recon.data_terms.gaussian import Gaussian
 from recon.data_terms.pointwise import Constraint, Emission, Laplace, Transmission
@@ -60,7 +61,8 @@ def solve(
     tolerance = tuning.defaults.tolerance if tolerance is None else tolerance
     accelerated = tuning.defaults.anderson if anderson is None else anderson
 
-    prior = Prior(denoiser, len(problem.start), tuning.spared_band(problem))
+    guarded = tuning.guards_contrast(problem)
+    prior = Prior(denoiser, len(problem.start), spared_band(problem) if guarded else 0.0)
     takes_gradient = algorithm in GRADIENT_ALGORITHMS
     lipschitz = _lipschitz(problem) if takes_gradient else torch.ones_like(problem.noise)
     data = _data_term(data_term, problem, controlled=prior.averagedness().theta is not None)
@@ -81,10 +83,14 @@ def solve(
         solved=[index for index, start in enumerate(problem.start) if not (start.any() or problem.data[index].any())],
     )
     guarantees = assess(method, final, traces, takes_gradient=takes_gradient, accelerated=accelerated)
+    images = [trace.image for trace in traces]
+    if guarded and data_term == "gaussian":
+        restored = restore_contrast(problem, torch.stack([problem.start[0] if x is None else x for x in images]))
+        images = [None if image is None else better for image, better in zip(images, restored, strict=True)]
     return [
-        SliceResult(trace.image, trace.status, trace.residuals, guarantee, sigma, step)
-        for trace, guarantee, sigma, step in zip(
-            traces, guarantees, final.sigma.tolist(), final.step.tolist(), strict=True
+        SliceResult(image, trace.status, trace.residuals, guarantee, sigma, step)
+        for image, trace, guarantee, sigma, step in zip(
+            images, traces, guarantees, final.sigma.tolist(), final.step.tolist(), strict=True
         )
     ]
 

@@ -26,7 +26,6 @@ _FIRST_DPIR_SIGMA = 49 / 255
 _COMPLEX_NOISE_SHARE = 0.75
 #: The longer step that this gives needs a larger sigma to clear the aliasing.
 _COMPLEX_SIGMA_FACTOR = 1.25
-_WIDEST_SPARED_BAND = 0.075  # cycles a pixel; a wider one lets in more noise than it keeps contrast
 
 
 @dataclass(frozen=True)
@@ -43,8 +42,8 @@ class Defaults:
 
 
 NETWORK_DEFAULTS = {
-    "drs": Defaults(30, 3e-3, WARM_UP_ITERATIONS),
-    "admm": Defaults(30, 3e-3, WARM_UP_ITERATIONS),
+    "drs": Defaults(30, 3e-3, WARM_UP_ITERATIONS, anderson=True),
+    "admm": Defaults(30, 3e-3, WARM_UP_ITERATIONS, anderson=True),
     "pgd": Defaults(80, 3e-4, 40, anderson=True, sigma_share=0.85),
     "hqs": Defaults(30, 1e-3, 16, longest_step=16, sigma_share=0.55),
     "red-gd": Defaults(100, 3e-4, 50, anderson=True, longest_step=2, sigma_share=0.7),
@@ -105,9 +104,9 @@ class Tuning:
             wanted = Strength(factor * sigma, (sigma / level) ** self._power)
         return self._with_step(wanted, wanted.step.clamp_max(self.defaults.longest_step))
 
-    def spared_band(self, problem: Problem) -> float:
-        """A network flattens faint, broad features such as lesions, so where the data fix them it may not."""
-        return min(problem.complete_band, _WIDEST_SPARED_BAND) if self._is_own_network else 0.0
+    def guards_contrast(self, problem: Problem) -> bool:
+        """Whether the steps of `recon.contrast` apply."""
+        return self._is_own_network and problem.complete_band > 0
 
     def made_valid(self, strength: Strength, lipschitz: Tensor) -> Strength:
         """Only proximal gradient has a limit on this step."""

@@ -1,5 +1,6 @@
 """The denoisers' names, and where their weights lie. Importing this module does not import torch."""
 
+import os
 from difflib import get_close_matches
 from importlib.util import find_spec
 from pathlib import Path
@@ -31,7 +32,7 @@ def weights_files(name_or_file: str | Path) -> list[Path]:
         return [Path(__file__).parents[1] / "weights" / f"{stem}.safetensors" for stem in SHIPPED[name]]
     if name in PUBLISHED:
         return [_download(*PUBLISHED[name])]
-    path = Path(name).expanduser()
+    path = Path(os.path.expanduser(name))
     if path.is_file():
         return [path]
     hint = "".join(f"; did you mean {match}?" for match in get_close_matches(name.lower(), NAMES, 1))

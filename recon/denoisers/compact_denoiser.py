@@ -5,7 +5,6 @@ from typing import Self
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from operators.base import per_slice
 from recon.denoisers.base import SMALLEST_SIGMA, Averagedness, Denoiser, one_at_a_time_on_cpu
@@ -13,7 +12,7 @@ from recon.denoisers.compact import CompactNetwork
 
 _MOST_PIXELS_TO_AVERAGE = 224 * 224
 #: The axes to flip, and the shift against the network's grid.
-_LOOKS = (((), 0, 0), ((-2, -1), 3, 3), ((-1,), 0, 3), ((-2,), 3, 0))
+_LOOKS = (((), (0, 0)), ((-2, -1), (3, 3)), ((-1,), (0, 3)), ((-2,), (3, 0)))
 
 
 def has_native_bfloat16(device: torch.device) -> bool:
@@ -41,6 +40,19 @@ class CompactDenoiser(CompactNetwork, Denoiser):
     def forward(self, image: Tensor, sigma: Tensor | float) -> Tensor:
         return one_at_a_time_on_cpu(super().forward, image, per_slice(sigma, image).clamp_min(SMALLEST_SIGMA))
 
+    def mean_of_looks(self, image: Tensor, sigma: Tensor | float) -> Tensor:
+        """The mean over flipped and shifted copies of a periodic image."""
+        return one_at_a_time_on_cpu(self._looks, image, per_slice(sigma, image).clamp_min(SMALLEST_SIGMA))
+
+    def _looks(self, image: Tensor, sigma: Tensor) -> Tensor:
+        looks = torch.cat([image.flip(axes).roll(shift, (-2, -1)) for axes, shift in _LOOKS])
+        denoised = super().forward(looks, sigma.expand(len(image)).repeat(len(_LOOKS))).chunk(len(_LOOKS))
+        back = [
+            look.roll((-top, -left), (-2, -1)).flip(axes)
+            for look, (axes, (top, left)) in zip(denoised, _LOOKS, strict=True)
+        ]
+        return torch.stack(back).mean(0)
+
 
 class CompactPair(Denoiser):
     """The default denoiser: one compact network for real images and one for complex ones."""
@@ -48,19 +60,13 @@ class CompactPair(Denoiser):
     averagedness = CompactDenoiser.averagedness
     accepts_complex = True
 
-    def __init__(self, for_real: Denoiser, for_complex: Denoiser) -> None:
+    def __init__(self, for_real: Denoiser, for_complex: CompactDenoiser) -> None:
         super().__init__()
         self.for_real, self.for_complex = for_real, for_complex
 
     def forward(self, images: Tensor, sigma: Tensor | float) -> Tensor:
         if not images.is_complex():
             return self.for_real(images, sigma)
-        rows, columns = images.shape[-2:]
-        if rows * columns > _MOST_PIXELS_TO_AVERAGE:
-            return self.for_complex(images, sigma)
         # A small image has the most detail in each pixel and takes the least time, so it gets four looks.
-        total = torch.zeros_like(images)
-        for flipped, top, left in _LOOKS:
-            look = functional.pad(images.flip(flipped), (left, 0, top, 0))
-            total += self.for_complex(look, sigma)[..., top:, left:].flip(flipped)
-        return total / len(_LOOKS)
+        small = images[0].numel() <= _MOST_PIXELS_TO_AVERAGE
+        return (self.for_complex.mean_of_looks if small else self.for_complex)(images, sigma)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -60,7 +61,8 @@ def load_denoiser(name_or_file: str | Path, device: torch.device | str = "cpu", 
             network.use_fastest_precision()
     if not networks:
         return _WITHOUT_WEIGHTS[str(name_or_file)]().eval()
-    return (CompactPair(*networks) if len(networks) == 2 else networks[0]).eval().requires_grad_(False)
+    denoiser = CompactPair(networks[0], cast(CompactDenoiser, networks[1])) if len(networks) == 2 else networks[0]
+    return denoiser.eval().requires_grad_(False)
 
 
 def _from_file(path: Path) -> Denoiser:

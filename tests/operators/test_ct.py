@@ -84,7 +84,8 @@ def test_weighted_projector_against_its_dense_matrix(backend, beam):
     assert relative(operator.adjoint(data).flatten(1), data.flatten(1) @ matrix) < 1e-5
     assert relative(operator.normal(image).flatten(1), image.flatten(1) @ matrix.T @ matrix) < 1e-5
     largest = float(torch.linalg.matrix_norm(matrix, 2))
-    assert estimate_norm(operator, image, 200)[0] == pytest.approx(largest, rel=0.01)
+    assert estimate_norm(operator, image, 40)[0] == pytest.approx(largest, rel=1e-3)
+    assert 0.92 * largest < estimate_norm(operator, image)[0] < 1.0001 * largest
     assert operator.norm_bound() >= largest
 
 

@@ -40,6 +40,19 @@ def test_every_solver_gives_water_within_5_hounsfield_units(water_disc, algorith
     assert abs(1000 * (interior.mean() / WATER - 1)) < 5
 
 
+def test_a_faint_lesion_keeps_most_of_its_contrast_in_a_sparse_scan():
+    size, views, water = 128, 24, 0.03
+    geometry = Geometry(np.arange(views) * np.pi / views, size, (size, size))
+    offsets = geometry.bin_positions[:, None] + np.linspace(-0.45, 0.45, 10)
+    body, lesion = (2 * np.sqrt((radius**2 - offsets**2).clip(0)).mean(1) for radius in (55, 4))
+    noise = np.random.default_rng(0).normal(0, 0.005, (views, size))
+    sinograms = Sinograms(np.float32([water * (body + contrast * lesion) + noise for contrast in (0, 0.03)]))
+    group = build_group(sinograms, geometry, calibrate(sinograms, geometry), CPU)
+    without, with_it = (result.image for result in solve_group(group.problem, SolverSettings(), CPU))
+    inside = np.hypot(*(np.indices((size, size)) - (size - 1) / 2)) < 4
+    assert 0.7 < group.finish(0, with_it - without)[inside].mean() / (0.03 * water) < 1.1
+
+
 def test_a_callers_denoiser_that_cannot_serve_is_an_input_error(water_disc):
     with pytest.raises(InputError, match="red-gd"):
         solve_group(water_disc.problem, SolverSettings(algorithm="gd", denoiser="ridge"), CPU, lambda image, _: image)

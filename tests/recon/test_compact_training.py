@@ -4,6 +4,7 @@ import torch
 
 from pipelines.training_problems import iteration_objective
 from recon.denoisers.compact import CompactNetwork
+from recon.denoisers.compact_denoiser import CompactDenoiser
 from recon.training.objectives import GaussianDenoising
 from recon.training.patches import PatchSource
 from recon.training.trainer import Trainer
@@ -48,3 +49,12 @@ def test_the_network_follows_the_scale_of_its_input(dtype):
     expected = network(image, 0.1)
     assert not torch.allclose(expected, image)
     torch.testing.assert_close(network(1e6 * image, 1e5) / 1e6, expected, atol=1e-5, rtol=1e-4)
+
+
+def test_the_mean_of_looks_undoes_its_flips_and_keeps_a_batch_apart():
+    torch.manual_seed(0)
+    network, images = CompactDenoiser((16, 16, 16)), torch.randn(2, 1, 16, 24, dtype=torch.complex64)
+    sigma = torch.tensor([0.1, 0.3])
+    torch.testing.assert_close(network.mean_of_looks(images, sigma), images)  # untrained, it is the identity
+    torch.nn.init.normal_(network.tail.weight, std=0.1)
+    torch.testing.assert_close(network.mean_of_looks(images, sigma)[1:], network.mean_of_looks(images[1:], 0.3))

@@ -45,7 +45,7 @@ def test_power_iteration_alone_never_proves(algorithm):
     assert guarantee(algorithm=algorithm).level == "proved"
     found = guarantee(problem=dense_problem(MATRIX, DATA, slack=5), algorithm=algorithm)
     assert found.level == "measured"
-    assert "power iteration" in found.reason
+    assert "Lanczos" in found.reason
 
 
 def test_an_estimated_theta_is_only_measured():

@@ -1,0 +1,39 @@
+"""A network flattens faint, broad features such as lesions. These steps keep what the data show of them."""
+
+from functools import lru_cache
+
+import torch
+from torch import Tensor
+
+from operators.base import per_slice
+from recon.problem import Problem
+
+#: In cycles a pixel. Wider bands let in more noise than they keep contrast.
+_WIDEST_SPARED_BAND, _RESTORED_BAND = 0.075, 0.13
+_RESTORING_STEP = 2.1
+#: Above this noise the misfit is mostly noise, and little of it is put back.
+_QUIET = 0.03
+
+
+def spared_band(problem: Problem) -> float:
+    """Below this frequency the data fix the image, and the network may not change it."""
+    return min(problem.complete_band, _WIDEST_SPARED_BAND)
+
+
+def restore_contrast(problem: Problem, images: Tensor) -> Tensor:
+    """One smooth gradient step on the data term, for the frequencies that sparse data measure only in part."""
+    step = _RESTORING_STEP * (1 - problem.coverage) / (1 + (problem.noise / _QUIET) ** 4)
+    misfit = problem.operator.adjoint(problem.data - problem.operator(images))
+    return images + per_slice(step, images) * low_pass(misfit, _RESTORED_BAND)
+
+
+def low_pass(images: Tensor, cutoff: float) -> Tensor:
+    """Of real images (batch, rows, columns)."""
+    shape = images.shape[1:]
+    return torch.fft.irfft2(torch.fft.rfft2(images) * _response(shape, cutoff, images.device), shape)
+
+
+@lru_cache(maxsize=4)
+def _response(shape: tuple[int, int], cutoff: float, device: torch.device) -> Tensor:
+    rows, columns = torch.fft.fftfreq(shape[0], device=device), torch.fft.rfftfreq(shape[1], device=device)
+    return 1 / (1 + (torch.hypot(rows[:, None], columns) / cutoff) ** 4)
