@@ -15,11 +15,16 @@ from benchmarks.tables import print_table
 from pipelines.readers import open_scan
 from pipelines.settings import Settings
 
+#: A finer one would switch our side to float32, and leave DeepInverse with the network in bfloat16.
+TOLERANCE = 5e-4
+
 
 def our_seconds(case: Case, slices: int, algorithm: str, iterations: int) -> float:
     """For each slice of a group of `slices`."""
     group = load_slices(case.input, case.middle_slices(slices))
-    settings = {"algorithm": algorithm, "max_iterations": iterations, "tolerance": 0}
+    settings = {"algorithm": algorithm, "max_iterations": iterations, "tolerance": TOLERANCE}
+    if any(len(result.residuals) < iterations for result in solve_slices(group, **settings)[1]):
+        raise SystemExit("a slice converged early; take fewer --iterations")
     return best_seconds(lambda: solve_slices(group, **settings), repeats=2) / len(group.direct)
 
 
@@ -27,7 +32,7 @@ def our_inner_steps(case: Case, iterations: int) -> int:
     """The mean number of CG steps in our data prox, rounded down in DeepInverse's favour."""
     group = load_slices(case.input, case.middle_slices())
     with mock.patch.object(group.problem.operator, "normal", wraps=group.problem.operator.normal) as normal:
-        solve_slices(group, algorithm="drs", max_iterations=iterations, tolerance=0)
+        solve_slices(group, algorithm="drs", max_iterations=iterations, tolerance=TOLERANCE)
     return max(1, (normal.call_count - 1) // iterations)
 
 

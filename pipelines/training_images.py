@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from pipelines.errors import InputError
 from pipelines.images import ImageStack, read_all_images, read_images
-from pipelines.images.stack import AIR_HU, spread
+from pipelines.images.stack import AIR_HU
+from pipelines.spreading import spread
 
 #: 4 GB of float32. Past it, evenly spread slices stand for the rest.
 MOST_PIXELS = 2**30

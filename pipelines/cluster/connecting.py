@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import re
 import ssl
 import time
@@ -80,7 +81,7 @@ def _start_local(stack: ExitStack, spawner: Spawner, workers: int, settings: Clu
 def connect(scheduler: str, settings: ClusterSettings) -> Client:
     """A client for an address or a scheduler file. Raises InputError within seconds if there is none to be had."""
     is_address = "://" in scheduler or re.fullmatch(r"[^/]+:\d+", scheduler)
-    address = scheduler if is_address else _address_in(Path(scheduler).expanduser())
+    address = scheduler if is_address else _address_in(Path(os.path.expanduser(scheduler)))
     given = {
         "tls_ca_file": settings.tls_ca_file,
         "tls_client_cert": settings.tls_cert,

@@ -1,6 +1,7 @@
 """`recon bench`: measure quality, speed and memory for every combination of some settings."""
 
 import argparse
+import os
 import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -44,7 +45,7 @@ def main(arguments: argparse.Namespace) -> int:
     from pipelines.bench import datasets, results
     from pipelines.bench.measuring import Bench, combinations
 
-    settings, folder = settings_from(arguments), arguments.output.expanduser().absolute()
+    settings, folder = settings_from(arguments), Path(os.path.expanduser(arguments.output)).absolute()
     _check_output(folder, settings.overwrite)
     methods = combinations(settings, arguments.algorithms, arguments.denoisers, _notify)
     given = datasets.from_inputs(arguments.inputs, settings)

@@ -71,7 +71,7 @@ def _patches(arguments: argparse.Namespace) -> tuple["Tensor", "Tensor"]:
     import numpy as np
     import torch
 
-    from pipelines.images.stack import spread
+    from pipelines.spreading import spread
     from pipelines.training_images import find_images, scaled_volume
     from recon.training.patches import PatchSource, normal, with_phase
 

@@ -12,9 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pipelines.atomic import atomic_file
-from pipelines.errors import InputError
+from pipelines.errors import InputError, blaming
 from pipelines.limits import check_limit
-from pipelines.readers import blaming
 from pipelines.readers.hdf5 import check_stored, open_hdf5
 
 _BLOCK_BYTES = 1 << 26

@@ -17,10 +17,10 @@ from pipelines.ct.rings import remove_rings
 from pipelines.ct.source import SinogramSource
 from pipelines.ct.truncation import Widening
 from pipelines.errors import InputError
-from pipelines.images.stack import spread
 from pipelines.limits import check_limit
 from pipelines.scan import Scan, ScanInfo, SliceGroup, VolumeGeometry
 from pipelines.settings.ct import CtSettings, RingRemoval
+from pipelines.spreading import spread
 
 if TYPE_CHECKING:
     from torch import device
@@ -161,6 +161,7 @@ class CtScan(Scan):
 
     def _widened(self, sample: Sinograms) -> "CtScan":
         widening = Widening.needed_for(sample, self.geometry)
+        check_limit(self.path, "pixels a side", max(widening.of_geometry(self.geometry).image_shape))
         return replace(self, widening=widening)._noting(widening.warnings(self.geometry), **widening.facts())
 
     def _noting(self, warnings: Sequence[str] = (), **facts: Any) -> "CtScan":

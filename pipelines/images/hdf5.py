@@ -8,8 +8,8 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
+from pipelines.errors import blaming
 from pipelines.images.stack import ImageStack, shape_and_axes
-from pipelines.readers import blaming
 from pipelines.readers.hdf5 import check_stored, open_hdf5, text
 from pipelines.scan import ScanInfo, VolumeGeometry
 from pipelines.writers.hdf5 import is_result

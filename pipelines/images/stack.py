@@ -77,9 +77,3 @@ def shape_and_axes(shape: tuple[int, ...]) -> tuple[tuple[int, ...], tuple[str, 
     leading = len(shape) - 3
     names = ("volume",) if leading == 1 else tuple(f"axis{number}" for number in range(leading))
     return shape, names + IMAGE_AXES
-
-
-def spread(count: int, at_most: int) -> list[int]:
-    """Up to `at_most` indices, evenly spread over `range(count)` and away from its often empty ends."""
-    chosen = min(count, at_most)
-    return [(2 * part + 1) * count // (2 * chosen) for part in range(chosen)]

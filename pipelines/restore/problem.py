@@ -13,10 +13,11 @@ from torch import Tensor
 from operators.base import Diagonal, LinearOperator
 from operators.restoration import Blur, Identity, Inpainting, SuperResolution, gaussian_kernel
 from pipelines.errors import InputError
-from pipelines.images.stack import AIR_HU, spread
+from pipelines.images.stack import AIR_HU
 from pipelines.restore.noise import add_noise, estimate_noise
 from pipelines.restore.scan import RestoreScan
 from pipelines.scan import SliceGroup
+from pipelines.spreading import spread
 from recon.problem import PhotonCounts, Problem
 
 CPU = torch.device("cpu")

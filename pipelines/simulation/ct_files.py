@@ -13,7 +13,7 @@ from operators.ct.coverage import field_of_view
 from pipelines.ct.scan import CtScan, check_detector
 from pipelines.errors import InputError
 from pipelines.images import ImageStack
-from pipelines.images.stack import AIR_HU, spread
+from pipelines.images.stack import AIR_HU
 from pipelines.simulation.ct import (
     WATER_PER_MM,
     CtScanner,
@@ -23,6 +23,7 @@ from pipelines.simulation.ct import (
 )
 from pipelines.simulation.reference import reference_dataset
 from pipelines.simulation.settings import Simulation
+from pipelines.spreading import spread
 
 _SPARSE_VIEWS, _LOW_DOSE_VIEWS, _PHOTONS = 96, 360, 1e6
 _GROUP_SIZE = 8  # the projector takes as long for these as for one

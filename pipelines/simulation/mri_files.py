@@ -13,7 +13,7 @@ from pipelines.errors import InputError
 from pipelines.images import ImageStack
 from pipelines.images.display import thinned
 from pipelines.images.placement import runs_against_normal
-from pipelines.images.stack import AIR_HU, spread
+from pipelines.images.stack import AIR_HU
 from pipelines.mri.data import CartesianSlice
 from pipelines.mri.scan import MriScan, check_slice_shape
 from pipelines.scan import ScanInfo
@@ -21,6 +21,7 @@ from pipelines.simulation.mri import coil_maps, line_mask, simulate_kspace
 from pipelines.simulation.mri_layouts import UndersampledScan, write_fastmri, write_ismrmrd
 from pipelines.simulation.reference import reference_dataset
 from pipelines.simulation.settings import Simulation
+from pipelines.spreading import spread
 
 #: Gives one slice's full k-space and its true image.
 FullSlice = Callable[[int], tuple[CartesianSlice, NDArray[np.float32]]]

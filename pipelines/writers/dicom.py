@@ -10,8 +10,8 @@ from pydicom.dataset import FileMetaDataset
 from pipelines.images.dicom_frames import OUR_MAPPING_LABEL, PLACEHOLDER_NOTE
 from pipelines.images.display import display_window
 from pipelines.images.placement import is_placed
-from pipelines.images.stack import spread
 from pipelines.scan import ScanInfo
+from pipelines.spreading import spread
 from pipelines.volume import Volume
 from pipelines.writers.dicom_exam import decimal, exam_dataset, valid_value, volume_uid
 

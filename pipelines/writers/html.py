@@ -16,8 +16,8 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from pipelines.images.display import display_window, grey_levels, thinned
-from pipelines.images.stack import spread
 from pipelines.scan import ScanInfo, as_output
+from pipelines.spreading import spread
 from pipelines.volume import Volume
 from pipelines.writers.facts import brief, geometry_facts
 from pipelines.writers.report import GUARANTEES

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from math import ceil, floor, log10
 
-from pipelines.images.stack import spread
+from pipelines.spreading import spread
 
 _LEFT, _RIGHT, _TOP, _BOTTOM = 56, 620, 12, 262  # inside the template's view box
 _MOST_POINTS = 120

@@ -11,6 +11,7 @@ from operators.ct.geometry import Geometry
 from pipelines.ct.centre import find_axis_offset
 from pipelines.ct.data import Sinograms
 from pipelines.ct.rings import remove_rings
+from pipelines.errors import InputError
 from tests.pipelines.ct_phantoms import (
     BODY,
     calibrated,
@@ -134,6 +135,15 @@ def test_a_grid_smaller_than_the_object_has_no_bright_border(tmp_path):
     path = write_plain(tmp_path / "scan.h5", sinogram(discs, half_turn(90), 64), half_turn(90), image_size=24)
     image = solved(loaded(calibrated(path)), denoiser="tv", max_iterations=8)[0]
     assert relative_error(image, picture(discs, 24)) < 0.05
+
+
+def test_a_grid_too_fine_to_hold_the_object_is_refused(tmp_path):
+    lines = sinogram(discs_in_pixels(BODY, 64), half_turn(90), 64)
+    path = write_plain(
+        tmp_path / "scan.h5", lines, half_turn(90), detector_spacing_mm=1, pixel_size_mm=0.001, image_size=64
+    )
+    with pytest.raises(InputError, match="pixels a side"):
+        calibrated(path)
 
 
 def ring_test(discs, stripes, offset=0.0, mode="auto", noise=0.003, bins=256):

@@ -20,7 +20,7 @@ from pipelines.ct.counts import with_bad_rays_filled
 from pipelines.ct.data import Sinograms
 from pipelines.ct.dicom_pd.views import Detector, Views
 from pipelines.ct.source import SinogramSource
-from pipelines.readers import blaming
+from pipelines.errors import blaming
 
 _SLAB_BYTES = 400 << 20
 #: A view is read by every slab that it reaches, so thin slabs would read it many times.

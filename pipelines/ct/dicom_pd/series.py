@@ -9,9 +9,8 @@ import numpy as np
 from pipelines.ct.acquisition import CONE_BEAM
 from pipelines.ct.dicom_pd.header import Header, Tag, read_header
 from pipelines.ct.dicom_pd.views import VIEW, Detector, Views, view_of
-from pipelines.errors import InputError
+from pipelines.errors import InputError, blaming
 from pipelines.limits import check_limit
-from pipelines.readers import blaming
 
 _SERIES_TAGS = (Tag.SERIES_UID, Tag.SPECTRUM_INDEX, Tag.SOURCE_INDEX)
 _DETECTOR_TAGS = (
