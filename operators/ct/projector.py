@@ -1,6 +1,5 @@
 """ASTRA's `linear` projector on many slices at once, stored as a matrix or matrix-free."""
 
-import warnings
 from abc import abstractmethod
 from collections.abc import Iterator
 from functools import cached_property, lru_cache
@@ -14,6 +13,7 @@ from torch.nn import functional
 from operators.base import LinearOperator
 from operators.ct.geometry import Geometry
 from operators.ct.rays import Sweep, ray_lines, sweeps
+from operators.sparse import csr_tensor
 
 # Past this size a CPU spends longer building and reading the matrix than computing its entries.
 _CPU_MATRIX_BYTES = 64 << 20
@@ -56,7 +56,7 @@ class StoredProjector(Projector):
     def __init__(self, geometry: Geometry, device: torch.device | str = "cpu") -> None:
         super().__init__(geometry, device)
         matrix = _astra_matrix(geometry)
-        self._matrix, self._transpose = self._on_device(matrix), self._on_device(matrix.T.tocsr())
+        self._matrix, self._transpose = csr_tensor(matrix, device), csr_tensor(matrix.T.tocsr(), device)
 
     def forward(self, image: Tensor) -> Tensor:
         return self._multiply(self._matrix, image).unflatten(1, (self.geometry.views, self.geometry.bins))
@@ -72,13 +72,6 @@ class StoredProjector(Projector):
         # Whole multiples of eight columns, so that a slice is rounded alike in a batch of any size.
         columns = functional.pad(slices.flatten(1).T, (0, -len(slices) % 8)).contiguous()
         return (matrix @ columns).T[: len(slices)].contiguous()
-
-    def _on_device(self, matrix: Any) -> Tensor:
-        starts, columns, values = map(torch.from_numpy, (matrix.indptr, matrix.indices, matrix.data))
-        with warnings.catch_warnings(action="ignore"):  # torch calls its sparse tensors a beta
-            return torch.sparse_csr_tensor(starts, columns, values, matrix.shape, check_invariants=False).to(
-                self.device
-            )
 
 
 def _astra_matrix(geometry: Geometry) -> Any:

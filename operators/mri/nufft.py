@@ -5,7 +5,6 @@ longer than a whole slice, and runs unchanged on a GPU.
 """
 
 import math
-import warnings
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,8 @@ import torch
 from numpy.typing import NDArray
 from scipy import sparse
 from torch import Tensor
+
+from operators.sparse import csr_tensor
 
 OVERSAMPLING = 2
 #: Wide enough for single precision, so that the Toeplitz form agrees with the transform.
@@ -31,7 +32,7 @@ class Nufft:
         self.trajectory, self.shape = np.asarray(trajectory, np.float64), shape
         self._grid = (OVERSAMPLING * shape[0], OVERSAMPLING * shape[1])
         spread = _interpolation(OVERSAMPLING * self.trajectory, self._grid).T.tocsr()
-        self._spread, self._gather = _as_tensor(spread, device), _as_tensor(spread.T.tocsr(), device)
+        self._spread, self._gather = csr_tensor(spread, device), csr_tensor(spread.T.tocsr(), device)
         taper = np.outer(_deapodisation(shape[0]), _deapodisation(shape[1])) / math.sqrt(math.prod(shape))
         self._taper = torch.tensor(taper, dtype=torch.float32, device=device)
 
@@ -119,12 +120,6 @@ def _transform(frequency: Any) -> Any:
 
 def _deapodisation(size: int) -> NDArray[np.float64]:
     return _transform(0.0) / _transform((np.arange(size) - size // 2) / (OVERSAMPLING * size))
-
-
-def _as_tensor(matrix: sparse.csr_array, device: torch.device | str) -> Tensor:
-    starts, places, values = map(torch.from_numpy, (matrix.indptr, matrix.indices, matrix.data))
-    with warnings.catch_warnings(action="ignore"):  # torch calls its sparse tensors a beta
-        return torch.sparse_csr_tensor(starts, places, values, matrix.shape, check_invariants=False).to(device)
 
 
 def _multiply(matrix: Tensor, vectors: Tensor) -> Tensor:
