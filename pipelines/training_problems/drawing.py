@@ -28,7 +28,8 @@ def warped(image: Tensor, size: int, angle: float, extent: float, rng: np.random
         across * (columns * np.cos(angle) - rows * np.sin(angle)),
         down * (columns * np.sin(angle) + rows * np.cos(angle)),
     )
-    bent = torch.stack([source + 0.025 * smooth_field(size, 7, rng) for source in sources], -1)
+    bends = (0.025 * smooth_field(size, 7, rng) + 0.008 * smooth_field(size, 20, rng) for _ in sources)
+    bent = torch.stack([source + bend for source, bend in zip(sources, bends, strict=True)], -1)
     return functional.grid_sample(image[None, None], bent[None], "bicubic", align_corners=True)[0, 0].clamp_min(0)
 
 

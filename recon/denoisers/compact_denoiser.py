@@ -11,8 +11,8 @@ from recon.denoisers.base import SMALLEST_SIGMA, Averagedness, Denoiser, one_at_
 from recon.denoisers.compact import CompactNetwork
 
 _MOST_PIXELS_TO_AVERAGE = 224 * 224
-#: The axes to flip, and the shift against the network's grid.
-_LOOKS = (((), (0, 0)), ((-2, -1), (3, 3)), ((-1,), (0, 3)), ((-2,), (3, 0)))
+#: The axes to flip, and the shift against the network's grid. Every second look is also conjugated.
+_LOOKS = (((), (0, 0)), ((-2, -1), (3, 4)), ((-1,), (6, 3)), ((-2,), (5, 7)))
 
 
 def has_native_bfloat16(device: torch.device) -> bool:
@@ -45,8 +45,10 @@ class CompactDenoiser(CompactNetwork, Denoiser):
         return one_at_a_time_on_cpu(self._looks, image, per_slice(sigma, image).clamp_min(SMALLEST_SIGMA))
 
     def _looks(self, image: Tensor, sigma: Tensor) -> Tensor:
-        looks = torch.cat([image.flip(axes).roll(shift, (-2, -1)) for axes, shift in _LOOKS])
-        denoised = super().forward(looks, sigma.expand(len(image)).repeat(len(_LOOKS))).chunk(len(_LOOKS))
+        looks = torch.stack([image.flip(axes).roll(shift, (-2, -1)) for axes, shift in _LOOKS])
+        looks[1::2].conj_physical_()
+        denoised = super().forward(looks.flatten(0, 1), sigma.expand(len(image)).repeat(len(looks))).view_as(looks)
+        denoised[1::2].conj_physical_()
         back = [
             look.roll((-top, -left), (-2, -1)).flip(axes)
             for look, (axes, (top, left)) in zip(denoised, _LOOKS, strict=True)

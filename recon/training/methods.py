@@ -6,7 +6,6 @@ from itertools import islice
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from operators.base import norm
 from recon.certify import Jacobian, unit_length
@@ -15,7 +14,7 @@ from recon.denoisers.base import Denoiser, apply_denoiser
 from recon.denoisers.compact_denoiser import CompactDenoiser
 from recon.denoisers.ridge import ConvexRidge
 from recon.training.objectives import GaussianDenoising, Objective, log_error
-from recon.training.patches import PatchSource, normal
+from recon.training.patches import PatchSource, normal, sharpened
 from recon.training.recipe import COMPACT_METHODS, Recipe
 
 NETWORKS = {
@@ -94,16 +93,8 @@ class RidgeDenoising:
     def __call__(self, model: nn.Module, rng: np.random.Generator) -> Tensor:
         assert isinstance(model, ConvexRidge)
         sources = [self.images if rng.random() < 0.125 else self.synthetic for _ in range(self.batch)]
-        clean = _sharpened(torch.stack([source.draw(self.size, rng, 1.3) for source in sources])[:, None], rng)
+        patches = [sharpened(source.draw(self.size, rng, 1.3), rng.uniform(0, 3)) for source in sources]
+        clean = torch.stack(patches)[:, None]
         noisy, device = clean + _RIDGE_SIGMA * normal(clean.shape, rng), model.log_rises.device
         denoised = model.unrolled(noisy.to(device), _RIDGE_SIGMA, int(rng.integers(6, 12)))
         return log_error(denoised, clean.to(device), 0.1 * _RIDGE_SIGMA**2)
-
-
-def _sharpened(patches: Tensor, rng: np.random.Generator) -> Tensor:
-    """Unsharp masking by a random amount. On smooth images alone, a convex prior learns to erase the finest detail."""
-    smooth = functional.pad(patches, (1, 1, 1, 1), "replicate")
-    for _ in range(2):
-        smooth = functional.avg_pool2d(smooth, 2, stride=1)
-    amounts = torch.tensor(rng.uniform(0, 3, (len(patches), 1, 1, 1)), dtype=patches.dtype)
-    return patches + amounts * (patches - smooth)

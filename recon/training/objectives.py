@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from recon.training.patches import PatchSource, normal, with_phase
+from recon.training.patches import PatchSource, normal, sharpened, with_phase
 
 Objective = Callable[[nn.Module, np.random.Generator], Tensor]
 
@@ -40,6 +40,8 @@ class GaussianDenoising:
         for _ in range(self.batch):
             synthetic = rng.random() < self.synthetic_share * (0.5 if complex_valued else 1)
             patch = (self.synthetic if synthetic else self.images).draw(self.size, rng, 1.3 if synthetic else 2.0)
+            if synthetic:
+                patch = sharpened(patch, max(0.0, rng.uniform(-1, 2)))
             patches.append(with_phase(patch, rng) if complex_valued else patch)
             lowest, highest = np.log(self.sigma_range)
             # Synthetic scenes have more contrast than tissue, so they get the upper levels.

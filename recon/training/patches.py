@@ -62,6 +62,14 @@ def _resized_and_turned(patch: Tensor, size: int, rng: np.random.Generator) -> T
     return (patch.flip(0) if rng.random() < 0.5 else patch).contiguous()
 
 
+def sharpened(patch: Tensor, amount: float) -> Tensor:
+    """Unsharp masking. On smooth images alone, a prior learns to erase the finest detail."""
+    smooth = functional.pad(patch[None], (1, 1, 1, 1), "replicate")
+    for _ in range(2):
+        smooth = functional.avg_pool2d(smooth, 2, stride=1)
+    return patch + amount * (patch - smooth[0])
+
+
 def normal(shape: Sequence[int], rng: np.random.Generator, complex_valued: bool = False) -> Tensor:
     """Gaussian noise with unit variance in each real part."""
     if complex_valued:
