@@ -65,10 +65,7 @@ def _layered_body(synthetic: PatchSource, size: int, rng: np.random.Generator) -
     """Thin layers, as of skin, fat and bone, about a texture or about folds like the cortex."""
     rows, columns = grid(size)
     depth = 0.93 - torch.hypot(rows, columns / rng.uniform(0.7, 1)) + 0.015 * smooth_field(size, 7, rng)
-    if rng.random() < 0.35:
-        core = synthetic.draw(size, rng, 1.0) * 1.5
-    else:
-        core = _folds(size, depth, rng)
+    core = synthetic.draw(size, rng, 1.0) * 1.5 if rng.random() < 0.35 else _folds(size, depth, rng)
     image, below = torch.zeros(size, size), torch.zeros(size, size)
     for layer in range(2 * int(rng.integers(1, 3))):
         level = rng.uniform(0, 0.25) if layer % 2 else rng.uniform(0.3, 1.3)
