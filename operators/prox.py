@@ -1,13 +1,15 @@
 """The prox of a least-squares term, by warm-started, preconditioned conjugate gradients."""
 
+from itertools import count
+
 import torch
 from torch import Tensor
 
 from operators.base import LinearOperator, inner, per_slice
 
-#: `refine` stops when it has cut the residual to this share, or after so many steps.
+#: `refine` stops when it has cut the residual to this share, or after sqrt(step) steps, as CG's rate suggests.
 _REDUCTION = 0.15
-_STEPS, _FIRST_STEPS = 4, 6
+_FEWEST_STEPS, _MOST_STEPS, _MORE_AT_FIRST = 4, 7, 2
 
 
 class ShiftedNormalSolver:
@@ -25,12 +27,13 @@ class ShiftedNormalSolver:
 
     def refine(self, right_side: Tensor) -> Tensor:
         """A few steps, enough inside a fixed-point iteration: the solution becomes exact as b settles."""
-        return self.solve(right_side, _FIRST_STEPS if self._product is None else _STEPS, reduction=_REDUCTION)
+        steps = self.step.sqrt().round().clamp(_FEWEST_STEPS, _MOST_STEPS) + _MORE_AT_FIRST * (self._product is None)
+        return self.solve(right_side, steps, reduction=_REDUCTION)
 
     def solve(
-        self, right_side: Tensor, iterations: int, tolerance: Tensor | float = 0.0, reduction: float = 0.0
+        self, right_side: Tensor, iterations: Tensor | int, tolerance: Tensor | float = 0.0, reduction: float = 0.0
     ) -> Tensor:
-        """Take at most `iterations` steps.
+        """Take at most `iterations` steps, which may differ from slice to slice.
 
         A slice stops once its residual norm is within `tolerance`, or `reduction` times what it was at first.
         """
@@ -41,8 +44,8 @@ class ShiftedNormalSolver:
         size = inner(residual, residual)
         limit = torch.maximum(per_slice(tolerance, solution).square(), reduction**2 * size)
         direction, previous = None, limit
-        for _ in range(iterations):
-            unsolved = size > limit
+        for done in count():
+            unsolved = (size > limit) & (done < iterations)
             if not unsolved.any():
                 break
             smoothed = residual if self._precondition is None else self._precondition(residual)

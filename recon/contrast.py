@@ -10,7 +10,7 @@ from recon.problem import Problem
 
 #: In cycles a pixel. Wider bands let in more noise than they keep contrast.
 _WIDEST_SPARED_BAND, _RESTORED_BAND = 0.075, 0.13
-_RESTORING_STEP = 2.1
+_RESTORING_STEP = 2.8
 #: Above this noise the misfit is mostly noise, and little of it is put back.
 _QUIET = 0.03
 

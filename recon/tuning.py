@@ -42,8 +42,8 @@ class Defaults:
 
 
 NETWORK_DEFAULTS = {
-    "drs": Defaults(30, 3e-3, WARM_UP_ITERATIONS, anderson=True),
-    "admm": Defaults(30, 3e-3, WARM_UP_ITERATIONS, anderson=True),
+    "drs": Defaults(40, 3e-3, WARM_UP_ITERATIONS, anderson=True),
+    "admm": Defaults(40, 3e-3, WARM_UP_ITERATIONS, anderson=True),
     "pgd": Defaults(80, 3e-4, 40, anderson=True, sigma_share=0.85),
     "hqs": Defaults(30, 1e-3, 16, longest_step=16, sigma_share=0.55),
     "red-gd": Defaults(100, 3e-4, 50, anderson=True, longest_step=2, sigma_share=0.7),

@@ -23,8 +23,8 @@ def mri_image(images: PatchSource, synthetic: PatchSource, width: int, rng: np.r
     body = warped(_scaled(body), fine, angle, log_uniform(rng, 0.85, 1.3), rng) * spots(fine, 3, rng)
     inner = _inner_part(body, rng)
     blurred = torch.from_numpy(ndimage.gaussian_filter(body.numpy(), rng.uniform(0, 1.7)))
-    texture = sum(rng.exponential(0.025) * smooth_field(fine, round(log_uniform(rng, 15, 90)), rng) for _ in range(2))
-    deep = _recoloured(blurred, rng, any_order=rng.random() < 0.35) * (1 + texture).clamp_min(0) * inner
+    texture = 1 + _texture(fine, rng) + _texture(fine, rng)
+    deep = _recoloured(blurred, rng, any_order=rng.random() < 0.35) * texture.clamp_min(0) * inner
     shell = _recoloured(body, rng, any_order=False) * (1 - inner) * log_uniform(rng, 0.4, 2)
     # Fat, which is the bright part of the shell, has a phase of its own and is displaced along the readout.
     fat = shell * torch.sigmoid((body - rng.uniform(0.1, 0.8)) * rng.uniform(4, 15))
@@ -37,6 +37,10 @@ def mri_image(images: PatchSource, synthetic: PatchSource, width: int, rng: np.r
 
 def _scaled(image: Tensor) -> Tensor:
     return image / image.flatten()[::7].abs().quantile(0.985).clamp_min(0.05)
+
+
+def _texture(size: int, rng: np.random.Generator) -> Tensor:
+    return rng.exponential(0.025) * smooth_field(size, round(log_uniform(rng, 15, 90)), rng)
 
 
 def _scanned_body(images: PatchSource, size: int, rng: np.random.Generator) -> Tensor:
