@@ -17,14 +17,13 @@ _LEVELS = np.array([0, 0.1, 0.22, 0.38, 0.55, 0.75, 1.0, 1.5, 4])
 def mri_image(images: PatchSource, synthetic: PatchSource, width: int, rng: np.random.Generator) -> Tensor:
     """A (width, width) image with the ringing of a limited band. Its rows follow the readout."""
     fine = width * 3 // 2
-    body = _layered_body(synthetic, fine, rng) if rng.random() < 0.25 else _scanned_body(images, fine, rng)
+    body = _layered_body(synthetic, fine, rng) if rng.random() < 0.2 else images.draw_whole(fine, rng).clamp_min(0)
     angle = rng.uniform(0, 2 * np.pi) if rng.random() < 0.3 else rng.normal(0, 0.08)
     # A body seldom fills the field of view.
-    body = warped(_scaled(body), fine, angle, log_uniform(rng, 0.85, 1.3), rng) * spots(fine, 3, rng)
+    body = warped(_scaled(body), fine, angle, log_uniform(rng, 0.85, 1.4), rng) * spots(fine, 3, rng)
     inner = _inner_part(body, rng)
-    blurred = torch.from_numpy(ndimage.gaussian_filter(body.numpy(), rng.uniform(0, 1.7)))
-    texture = 1 + _texture(fine, rng) + _texture(fine, rng)
-    deep = _recoloured(blurred, rng, any_order=rng.random() < 0.35) * texture.clamp_min(0) * inner
+    blurred = torch.from_numpy(ndimage.gaussian_filter(body.numpy(), rng.uniform(0, 1.3)))
+    deep = _recoloured(blurred, rng, any_order=rng.random() < 0.5) * inner
     shell = _recoloured(body, rng, any_order=False) * (1 - inner) * log_uniform(rng, 0.4, 2)
     # Fat, which is the bright part of the shell, has a phase of its own and is displaced along the readout.
     fat = shell * torch.sigmoid((body - rng.uniform(0.1, 0.8)) * rng.uniform(4, 15))
@@ -39,37 +38,17 @@ def _scaled(image: Tensor) -> Tensor:
     return image / image.flatten()[::7].abs().quantile(0.985).clamp_min(0.05)
 
 
-def _texture(size: int, rng: np.random.Generator) -> Tensor:
-    return rng.exponential(0.025) * smooth_field(size, round(log_uniform(rng, 15, 90)), rng)
-
-
-def _scanned_body(images: PatchSource, size: int, rng: np.random.Generator) -> Tensor:
-    """The more detailed of two slices, often with parts of the other inside it, so that neither is learnt by heart."""
-    drawn = (images.draw_whole(size, rng).clamp_min(0) for _ in range(2))
-    other, body = sorted(drawn, key=lambda image: float(image[::4, ::4].diff().abs().mean()))
-    if rng.random() < 0.5:
-        return body
-    other = warped(_scaled(other), size, rng.uniform(0, 2 * np.pi), rng.uniform(0.6, 1), rng)
-    body = _scaled(body)
-    share = torch.sigmoid(6 * smooth_field(size, 7, rng)) * _inner_part(body, rng) * _inner_part(other, rng)
-    return body.lerp(other, share)
-
-
-def _folds(size: int, depth: Tensor, rng: np.random.Generator) -> Tensor:
-    """Three tissues that wind about one another, more so near the surface, seen through a slice of some thickness."""
-    knots = int(rng.integers(14, 36))
-    field, drift = (smooth_field(size, knots, rng) + 0.25 * smooth_field(size, 2 * knots, rng) for _ in range(2))
-    field = field.abs() * 1.6 - 1 if rng.random() < 0.4 else field + 0.2
-    field, drift = field + depth * rng.uniform(0, 2), drift * rng.uniform(0.1, 0.6)
-    planes = torch.stack([field - drift, field, field + drift])
-    return (0.15 + 0.4 * torch.sigmoid((planes + 0.6) * 10) + 0.3 * torch.sigmoid((planes - 0.4) * 8)).mean(0)
-
-
 def _layered_body(synthetic: PatchSource, size: int, rng: np.random.Generator) -> Tensor:
     """Thin layers, as of skin, fat and bone, about a texture or about folds like the cortex."""
     rows, columns = grid(size)
     depth = 0.93 - torch.hypot(rows, columns / rng.uniform(0.7, 1)) + 0.015 * smooth_field(size, 7, rng)
-    core = synthetic.draw(size, rng, 1.0) * 1.5 if rng.random() < 0.35 else _folds(size, depth, rng)
+    if rng.random() < 0.5:
+        core = synthetic.draw(size, rng, 1.0) * 1.5
+    else:
+        knots = int(rng.integers(10, 26))
+        folds = (smooth_field(size, knots, rng) + 0.3 * smooth_field(size, 2 * knots, rng)).abs()
+        folds = folds + (depth - 0.3).clamp_min(0) * rng.uniform(0, 5)
+        core = 0.15 + 0.4 * torch.sigmoid((folds - 0.08) * 25) + 0.3 * torch.sigmoid((folds - 0.55) * 8)
     image, below = torch.zeros(size, size), torch.zeros(size, size)
     for layer in range(2 * int(rng.integers(1, 3))):
         level = rng.uniform(0, 0.25) if layer % 2 else rng.uniform(0.3, 1.3)
@@ -92,7 +71,7 @@ def _recoloured(image: Tensor, rng: np.random.Generator, any_order: bool) -> Ten
     """Another contrast, often a flat one. With `any_order`, darker tissue may become the brighter."""
     if any_order:
         steps = rng.normal(rng.normal(0, 0.3), 0.6, len(_LEVELS)).cumsum()
-        values = np.exp(log_uniform(rng, 0.12, 0.6) * (steps - steps[2:7].mean())) * rng.uniform(0.5, 0.9)
+        values = np.exp(log_uniform(rng, 0.08, 0.5) * (steps - steps[2:7].mean())) * rng.uniform(0.5, 0.9)
         values[:2] *= 0, rng.uniform(0.1, 1)
     else:
         values = _LEVELS ** rng.uniform(0.5, 1.3) * np.exp(rng.normal(0, 0.15, len(_LEVELS)))
