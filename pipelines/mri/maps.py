@@ -8,6 +8,7 @@ from operators.mri.fourier import root_sum_of_squares
 
 _SIGNAL_EIGENVALUE = 0.7
 _FOLD_EIGENVALUE = 0.9
+#: The middle share of the readout in which folds are looked for.
 _CLEAR_EXTENT = 0.8
 #: Shares of the brightest pixel of the low-resolution image.
 _VISIBLE, _VISIBLE_FOLD = 0.08, 0.02
@@ -41,7 +42,7 @@ def _unfolded(maps: Tensor, eigenvalues: Tensor, low: Tensor, row_extent: float)
     first = maps[0] * ((eigenvalues[0] > _SIGNAL_EIGENVALUE) | (brightness > _VISIBLE * brightness.max()))
     in_second = (maps[1].conj() * low).sum(0).abs() > _VISIBLE_FOLD * brightness.max()
     # At ESPIRiT's resolution the first and last rows overlap too, which is no fold along the columns.
-    rows, _ = brightness.shape
+    rows = len(brightness)
     blurred = max(0, round(rows * (1 - _CLEAR_EXTENT / row_extent) / 2))
     folded = (in_second & (eigenvalues[1] > _FOLD_EIGENVALUE))[blurred : rows - blurred].any(0).nonzero()
     if not len(folded):

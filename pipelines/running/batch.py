@@ -34,6 +34,8 @@ if TYPE_CHECKING:
 #: Pixels times iterations that take about as long as starting a cluster.
 _SMALL_JOB = 2**22
 _USUAL_ITERATIONS = 30
+#: With its coils, and four looks of the network at a small image, an MRI pixel costs as much as this many of CT.
+_MRI_COST = 3
 #: Past this many scans, even opening them is work for a cluster.
 _MOST_SURVEYED_HERE = 16
 _MOST_THREADS = 8
@@ -118,9 +120,10 @@ def _run_scans(runs: Iterator[ScanRun], batch: Batch, cluster: "Client | Spawner
 
 
 def _is_small(scans: list[Scan], settings: Settings) -> bool:
-    pixels = sum(prod(scan.info.shape) for scan in scans)
-    iterations = 1 if settings.algorithm == "direct" else settings.max_iterations or _USUAL_ITERATIONS
-    return pixels * iterations <= _SMALL_JOB
+    if settings.algorithm == "direct":
+        return sum(prod(scan.info.shape) for scan in scans) <= _SMALL_JOB
+    pixels = sum(prod(scan.info.shape) * (_MRI_COST if scan.info.modality == "MR" else 1) for scan in scans)
+    return pixels * (settings.max_iterations or _USUAL_ITERATIONS) <= _SMALL_JOB
 
 
 @contextmanager
