@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from operators.base import per_slice
+from recon.data_terms.gaussian import Gaussian
 from recon.problem import Problem
 
 #: In cycles a pixel. Wider bands let in more noise than they keep contrast.
@@ -20,11 +21,10 @@ def spared_band(problem: Problem) -> float:
     return min(problem.complete_band, _WIDEST_SPARED_BAND)
 
 
-def restore_contrast(problem: Problem, images: Tensor) -> Tensor:
+def restore_contrast(problem: Problem, data: Gaussian, images: Tensor) -> Tensor:
     """One smooth gradient step on the data term, for the frequencies that sparse data measure only in part."""
     step = _RESTORING_STEP * (1 - problem.coverage) / (1 + (problem.noise / _QUIET) ** 4)
-    misfit = problem.operator.adjoint(problem.data - problem.operator(images))
-    return images + per_slice(step, images) * low_pass(misfit, _RESTORED_BAND)
+    return images - per_slice(step, images) * low_pass(data.gradient(images), _RESTORED_BAND)
 
 
 def low_pass(images: Tensor, cutoff: float) -> Tensor:

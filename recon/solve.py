@@ -84,8 +84,8 @@ def solve(
     )
     guarantees = assess(method, final, traces, takes_gradient=takes_gradient, accelerated=accelerated)
     images = [trace.image for trace in traces]
-    if guarded and data_term == "gaussian":
-        restored = restore_contrast(problem, torch.stack([problem.start[0] if x is None else x for x in images]))
+    if guarded and isinstance(data, Gaussian):
+        restored = restore_contrast(problem, data, torch.stack([problem.start[0] if x is None else x for x in images]))
         images = [None if image is None else better for image, better in zip(images, restored, strict=True)]
     return [
         SliceResult(image, trace.status, trace.residuals, guarantee, sigma, step)

@@ -103,8 +103,9 @@ class _MatrixFreeProjector(Projector):
 
     def forward(self, image: Tensor) -> Tensor:
         data = image.new_empty(self.geometry.views * self.geometry.bins, len(image))
+        by_pixel = image.permute(1, 2, 0).contiguous()
         for sweep in self._sweeps:
-            oriented = image.permute(2, 1, 0) if sweep.transposed else image.permute(1, 2, 0)
+            oriented = by_pixel.transpose(0, 1) if sweep.transposed else by_pixel
             sums = self._project(functional.pad(oriented, (0, 0, 1, 2)).contiguous(), sweep)
             data[self._tensor(sweep.rays)] = sums * self._tensor(sweep.length)[:, None]
         return data.T.contiguous().unflatten(1, (self.geometry.views, self.geometry.bins))
