@@ -51,6 +51,13 @@ def test_the_network_follows_the_scale_of_its_input(dtype):
     torch.testing.assert_close(network(1e6 * image, 1e5) / 1e6, expected, atol=1e-5, rtol=1e-4)
 
 
+def test_a_real_image_is_denoised_as_the_real_part_of_a_complex_one():
+    torch.manual_seed(0)
+    network, image = CompactNetwork((16, 16, 16)), torch.randn(2, 1, 13, 22)
+    torch.nn.init.normal_(network.tail.weight, std=0.1)
+    torch.testing.assert_close(network(image, 0.1), network(image + 0j, 0.1).real)
+
+
 def test_the_mean_of_looks_undoes_its_flips_and_keeps_a_batch_apart():
     torch.manual_seed(0)
     network, images = CompactDenoiser((16, 16, 16)), torch.randn(2, 1, 16, 24, dtype=torch.complex64)

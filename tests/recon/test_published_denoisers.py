@@ -76,8 +76,9 @@ def test_wrapped_parallel_and_old_style_checkpoints_load_alike(tmp_path):
     assert all(torch.equal(first, other) for other in others)
 
 
-def test_bare_compact_weights_of_any_width_load(tmp_path):
-    network = CompactNetwork((4, 6, 8))
+@pytest.mark.parametrize("inner_widths", [None, (3, 7, 5)])
+def test_bare_compact_weights_of_any_width_load(tmp_path, inner_widths):
+    network = CompactNetwork((4, 6, 8), inner_widths)
     torch.nn.init.normal_(network.tail.weight)
     denoiser = load_denoiser(saved(tmp_path / "own.pth", network.state_dict()), precise=True)
     torch.testing.assert_close(denoiser(seeded_image(), 0.1), network(seeded_image(), 0.1))
