@@ -99,3 +99,8 @@ def test_given_maps_set_the_size_and_the_phase(path):
 def test_a_third_of_the_measured_spiral_scan_beats_tuned_bart(tmp_path):
     case = make_case(loadmat(shared_file("raw/mri/spiral_8coil.mat")), tmp_path)
     assert case.psnr(reconstruct(case.input, "drs", denoiser="compact", max_iterations=None)) > 33.1  # BART: 33.05
+
+
+def test_the_direct_image_is_the_same_without_the_problem(path, tmp_path):
+    scan = opened(write_radial(path, SPOKES[..., ::-1])).calibrated(tmp_path)
+    assert error(scan.load_direct([0], mri.CPU)[0], scan.load([0], mri.CPU).direct) < 1e-5
