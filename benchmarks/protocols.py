@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 from scipy import ndimage
 from skimage.transform import resize
 
+from benchmarks.case import Case
+from pipelines.images.stack import AIR_HU
 from pipelines.simulation.ct import WATER_PER_MM, CtScanner, attenuation_from_hounsfield, parallel_geometry
 from pipelines.simulation.mri import coil_maps, line_mask, simulate_kspace
 
@@ -48,10 +50,10 @@ class CtProtocol:
         return f"CT, {self.views} views, {self.photons:,.0f} photons"
 
     @staticmethod
-    def anatomy(path: Path, indices: Sequence[int], size: int) -> Anatomy:
-        hounsfield, pixel_mm = _read_squares(path, "ct/abdomen", indices, size)
-        region = np.broadcast_to(disc(size, size / 2 - 2), hounsfield.shape)
-        return Anatomy(attenuation_from_hounsfield(hounsfield) * pixel_mm * region, pixel_mm, region)
+    def anatomy(images: NDArray[Any], pixel_mm: float, size: int) -> Anatomy:
+        above_air, pixel_mm = _squares(images - AIR_HU, pixel_mm, size)
+        region = np.broadcast_to(disc(size, size / 2 - 2), above_air.shape)
+        return Anatomy(attenuation_from_hounsfield(above_air + AIR_HU) * pixel_mm * region, pixel_mm, region)
 
     def measure(self, images: NDArray[Any], seeds: Sequence[int]) -> NDArray[np.float32]:
         """Counts (slice, view, bin). Slices with equal seeds get the same draw of noise."""
@@ -83,8 +85,8 @@ class MriProtocol:
         return f"MRI, acceleration {self.acceleration:g}, noise {self.noise:.1%}"
 
     @staticmethod
-    def anatomy(path: Path, indices: Sequence[int], size: int) -> Anatomy:
-        images, pixel_mm = _read_squares(path, "mr/abdomen_t2", indices, size)
+    def anatomy(images: NDArray[Any], pixel_mm: float, size: int) -> Anatomy:
+        images, pixel_mm = _squares(images, pixel_mm, size)
         images /= np.percentile(images, 99)
         body = [ndimage.binary_fill_holes(ndimage.gaussian_filter(image, 2) > 0.1) for image in images]
         return Anatomy(images, pixel_mm, np.stack(body))
@@ -105,10 +107,21 @@ class MriProtocol:
 Protocol = CtProtocol | MriProtocol
 
 
-def _read_squares(path: Path, name: str, indices: Sequence[int], size: int) -> tuple[NDArray[np.float32], float]:
-    """Slices padded to a square and resampled, and their new pixel size."""
+def abdomen(protocol: Protocol, path: Path, indices: Sequence[int], size: int) -> Anatomy:
+    """From the file that `IMAGES_HELP` describes."""
     with h5py.File(path) as file:
-        images, pixel_mm = file[name][list(indices)].astype(np.float32), float(file[name].attrs["pixel_mm"])
+        volume = file["ct/abdomen" if isinstance(protocol, CtProtocol) else "mr/abdomen_t2"]
+        return protocol.anatomy(volume[list(indices)].astype(np.float32), float(volume.attrs["pixel_mm"]), size)
+
+
+def simulated_case(protocol: Protocol, anatomy: Anatomy, folder: Path) -> Case:
+    case = Case(folder / "scan.h5", anatomy.images, anatomy.region, isinstance(protocol, MriProtocol))
+    protocol.write(case.input, protocol.measure(anatomy.images, range(len(anatomy.images))))
+    return case
+
+
+def _squares(images: NDArray[Any], pixel_mm: float, size: int) -> tuple[NDArray[np.float32], float]:
+    """Slices padded to a square and resampled, and their new pixel size."""
     side = max(images.shape[1:])
     images = np.pad(images, [(0, 0), *(((side - n) // 2, (side - n + 1) // 2) for n in images.shape[1:])])
     return np.stack([resize(image, (size, size), order=3) for image in images]), pixel_mm * side / size

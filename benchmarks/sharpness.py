@@ -31,15 +31,17 @@ def main() -> None:
     projector = make_projector(replace(scan.geometry, angles=np.radians(full["parameters"]["angles"][UNSEEN])))
     window, frequency = np.hanning(scan.geometry.bins) ** 0.2, np.fft.rfftfreq(scan.geometry.bins)
     measured = np.fft.rfft(window * full["sinogram"][UNSEEN])
+    ramp = np.sqrt(frequency)  # weighs a projection's frequencies as the image's error does
     images = {
         "Reference": case.truth,
         "Default": ours,
-        "Default, blurred by 0.8 pixels": ndimage.gaussian_filter(ours, 0.8),
+        **{f"Default, blurred by {width} pixels": ndimage.gaussian_filter(ours, width) for width in (0.5, 0.8)},
     }
     rows = []
     for name, image in images.items():
         predicted = np.fft.rfft(window * projector(torch.tensor(image))[0].numpy())
         row: dict[str, object] = {"Image": name, "PSNR, dB": "" if image is case.truth else case.psnr(image, [0])}
+        row["Misfit, %"] = 100 * np.linalg.norm(ramp * (predicted - measured)) / np.linalg.norm(ramp * measured)
         for low, high in BANDS:
             shown, seen = (spectra[:, (frequency >= low) & (frequency < high)] for spectra in (predicted, measured))
             row[f"{low} to {high}"] = abs(np.vdot(shown, shown) / np.vdot(shown, seen))

@@ -14,7 +14,7 @@ import torch
 from benchmarks.case import Case
 from benchmarks.in_process import load_slices, solve_slices
 from benchmarks.peer_solvers import PEERS
-from benchmarks.protocols import IMAGES_HELP, CtProtocol, MriProtocol, Protocol
+from benchmarks.protocols import IMAGES_HELP, CtProtocol, MriProtocol, Protocol, abdomen, simulated_case
 from benchmarks.tables import print_table
 
 #: Photons over a factor of 100 change the noise by a factor of 10.
@@ -62,10 +62,8 @@ def case_row(folder: Path) -> Row:
 
 
 def simulated_row(images: Path, size: int, protocol: Protocol) -> Row:
-    anatomy = protocol.anatomy(images, [SLICE], size)
     with tempfile.TemporaryDirectory() as folder:
-        case = Case(Path(folder) / "scan.h5", anatomy.images, anatomy.region, isinstance(protocol, MriProtocol))
-        protocol.write(case.input, protocol.measure(anatomy.images, [0]))
+        case = simulated_case(protocol, abdomen(protocol, images, [SLICE], size), Path(folder))
         return strength_row(str(protocol), case, search=protocol not in CLEAN)
 
 

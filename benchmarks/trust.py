@@ -14,7 +14,7 @@ from scipy import ndimage
 from benchmarks.in_process import load_slices, solve_slices
 from benchmarks.lesions import DIAMETERS_MM, Lesion, place_lesions
 from benchmarks.peer_runs import run_peer
-from benchmarks.protocols import IMAGES_HELP, CtProtocol, MriProtocol, Protocol, disc
+from benchmarks.protocols import IMAGES_HELP, CtProtocol, MriProtocol, Protocol, abdomen, disc
 from benchmarks.tables import print_table
 
 #: By the name of the case whose protocol and tuned peer they share.
@@ -51,7 +51,7 @@ class Study:
 
     def __init__(self, name: str, images: Path, work: Path, size: int | None) -> None:
         self.name, self.protocol, self.work = name, PROTOCOLS[name], work
-        self.anatomy = self.protocol.anatomy(images, SLICES, size or self.protocol.usual_size)
+        self.anatomy = abdomen(self.protocol, images, SLICES, size or self.protocol.usual_size)
         self.is_ct = isinstance(self.protocol, CtProtocol)
         water = self.anatomy.water
         self.scale = (
