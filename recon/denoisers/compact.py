@@ -1,6 +1,6 @@
 """The default network: a small U-Net for real and complex images."""
 
-from functools import partial
+from collections.abc import Mapping
 
 import torch
 from torch import Tensor, nn
@@ -9,8 +9,6 @@ from torch.nn import functional
 _PERIOD = 8  # three halvings
 #: The features that a real image has; the others would be zero.
 _REAL_FEATURES = [0, 1, 2, 3, 8]
-#: Channels at a half, a quarter and an eighth of the image's size.
-Widths = tuple[int, int, int]
 
 
 class _ResidualBlock(nn.Module):
@@ -31,26 +29,31 @@ class CompactNetwork(nn.Module):
     They see it without its local mean, which keeps bfloat16 accurate enough.
     """
 
-    def __init__(self, widths: Widths = (48, 64, 96), inner_widths: Widths | None = None) -> None:
-        """`inner_widths` are those inside the residual blocks; by default, `widths` again."""
+    def __init__(
+        self, widths: tuple[int, int, int] = (48, 64, 96), inner_widths: Mapping[str, int] | None = None
+    ) -> None:
+        """`inner_widths` gives the channels inside those residual blocks, by name, that differ from their scale's."""
         super().__init__()
         fine, middle, coarse = widths
-        fine_block, middle_block, coarse_block = (
-            partial(_ResidualBlock, *pair) for pair in zip(widths, inner_widths or widths, strict=True)
-        )
+
+        def block(name: str, width: int) -> _ResidualBlock:
+            return _ResidualBlock(width, (inner_widths or {}).get(name, width))
+
         self.head = nn.Conv2d(10, fine, 3, padding=1)
-        self.encode_fine = fine_block()
-        self.encode_middle = nn.Sequential(nn.Conv2d(fine, middle, 2, 2), middle_block())
+        self.encode_fine = block("encode_fine", fine)
+        self.encode_middle = nn.Sequential(nn.Conv2d(fine, middle, 2, 2), block("encode_middle.1", middle))
         self.bottom = nn.Sequential(
             nn.Conv2d(middle, coarse, 2, 2),
-            coarse_block(),
-            coarse_block(),
+            block("bottom.1", coarse),
+            block("bottom.2", coarse),
             nn.ConvTranspose2d(coarse, middle, 2, 2, bias=False),
         )
         self.decode_middle = nn.Sequential(
-            middle_block(), middle_block(), nn.ConvTranspose2d(middle, fine, 2, 2, bias=False)
+            block("decode_middle.0", middle),
+            block("decode_middle.1", middle),
+            nn.ConvTranspose2d(middle, fine, 2, 2, bias=False),
         )
-        self.decode_fine = fine_block()
+        self.decode_fine = block("decode_fine", fine)
         self.tail = nn.Conv2d(fine, 8, 3, padding=1, bias=False)
         nn.init.zeros_(self.tail.weight)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]

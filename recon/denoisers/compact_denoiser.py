@@ -28,9 +28,9 @@ class CompactDenoiser(CompactNetwork, Denoiser):
 
     @classmethod
     def shaped_like(cls, weights: Mapping[str, Tensor]) -> Self:
-        blocks = ("encode_fine", "encode_middle.1", "bottom.1")
-        widths, inner_widths = zip(*(weights[f"{block}.second.weight"].shape[:2] for block in blocks), strict=True)
-        return cls(widths, inner_widths)
+        fine, middle, coarse = (len(weights[f"{layer}.weight"]) for layer in ("head", "encode_middle.0", "bottom.0"))
+        inner = {name.removesuffix(".first.bias"): len(bias) for name, bias in weights.items() if ".first.bias" in name}
+        return cls((fine, middle, coarse), inner)
 
     def use_fastest_precision(self) -> None:
         """Switch to bfloat16 on a CPU that has it, which doubles the speed."""

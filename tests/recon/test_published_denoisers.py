@@ -76,7 +76,7 @@ def test_wrapped_parallel_and_old_style_checkpoints_load_alike(tmp_path):
     assert all(torch.equal(first, other) for other in others)
 
 
-@pytest.mark.parametrize("inner_widths", [None, (3, 7, 5)])
+@pytest.mark.parametrize("inner_widths", [None, {"encode_fine": 3, "bottom.2": 5, "decode_middle.0": 7}])
 def test_bare_compact_weights_of_any_width_load(tmp_path, inner_widths):
     network = CompactNetwork((4, 6, 8), inner_widths)
     torch.nn.init.normal_(network.tail.weight)
