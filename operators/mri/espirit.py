@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-_GRID = 48
+_GRID = 64
 _KERNEL = 6
 _THRESHOLD = 0.025
 

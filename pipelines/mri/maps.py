@@ -7,9 +7,8 @@ from operators.mri.espirit import espirit, low_resolution_image
 from operators.mri.fourier import root_sum_of_squares
 
 _SIGNAL_EIGENVALUE = 0.7
-_FOLD_EIGENVALUE = 0.9
-#: The middle share of the readout in which folds are looked for.
-_CLEAR_EXTENT = 0.8
+#: A thin or faint fold, such as an ear, has an eigenvalue well below 1, and leaves ghosts if it is cut off.
+_FOLD_EIGENVALUE = 0.7
 #: Shares of the brightest pixel of the low-resolution image.
 _VISIBLE, _VISIBLE_FOLD = 0.08, 0.02
 
@@ -29,22 +28,20 @@ def slice_maps(
     low = low_resolution_image(centre, positions)
     if given is None and len(centre) > 1 and centre.any():
         maps, eigenvalues = espirit(centre, shape, (row_extent, 1), noise)
-        return _unfolded(maps, eigenvalues, low, row_extent)
+        return _unfolded(maps, eigenvalues, low)
     maps = torch.ones_like(low) if given is None else given
     maps = maps / root_sum_of_squares(maps).clamp_min(1e-20)
     return maps * torch.exp(1j * (maps.conj() * low).sum(0).angle())
 
 
-def _unfolded(maps: Tensor, eigenvalues: Tensor, low: Tensor, row_extent: float) -> Tensor:
+def _unfolded(maps: Tensor, eigenvalues: Tensor, low: Tensor) -> Tensor:
     """The first set, between the strips of the second that continue it beyond the field of view."""
     brightness = root_sum_of_squares(low)
     # The eigenvalue alone would cut off thin, bright tissue near a coil.
     first = maps[0] * ((eigenvalues[0] > _SIGNAL_EIGENVALUE) | (brightness > _VISIBLE * brightness.max()))
     in_second = (maps[1].conj() * low).sum(0).abs() > _VISIBLE_FOLD * brightness.max()
-    # At ESPIRiT's resolution the first and last rows overlap too, which is no fold along the columns.
-    rows = len(brightness)
-    blurred = max(0, round(rows * (1 - _CLEAR_EXTENT / row_extent) / 2))
-    folded = (in_second & (eigenvalues[1] > _FOLD_EIGENVALUE))[blurred : rows - blurred].any(0).nonzero()
+    # The overlap of the first and last rows can pass for a fold. That costs time, but a missed fold ruins the image.
+    folded = (in_second & (eigenvalues[1] > _FOLD_EIGENVALUE)).any(0).nonzero()
     if not len(folded):
         return first
     width = maps.shape[-1]

@@ -15,11 +15,12 @@ from tests.shared_data import shared_file
 CPU = torch.device("cpu")
 
 
-def coil_kspace(half_width, noise=0.002, size=72, half_height=0.85):
+def coil_kspace(half_width, noise=0.002, size=72, half_height=0.85, shoulders=0.0):
     """A head with a bright scalp, simulated on two fields of view and folded into one."""
     y, x = np.mgrid[-1 : 1 : size * 1j, -2 : 2 : 2 * size * 1j]
     radius = np.hypot(y / half_height, x / half_width)
     head = 0.5 * (radius < 0.8) + ((radius > 0.9) & (radius < 1)) + 0.3 * (np.hypot(y - 0.2, x + 0.2) < 0.2)
+    head = np.maximum(head, 0.7 * ((y > 1 - shoulders) & (abs(x) < 1.3)))
     head = ndimage.gaussian_filter(head, 0.6) * np.exp(0.6j * x)
     offset = x + 1j * y - 1.7 * np.exp(2j * np.pi * np.arange(8) / 8)[:, None, None]
     maps = offset / (abs(offset) ** 2 + 0.3) ** 1.5
@@ -53,11 +54,10 @@ def test_a_head_is_right_whether_or_not_it_folds_over(half_width, folds):
     assert error(image, truth) < min(0.06, error(zero_filled, truth) / 4)
 
 
-def test_a_body_that_fills_the_readout_is_not_taken_for_a_fold():
-    kspace, truth = coil_kspace(0.7, half_height=1.6)
-    image, _, notes = reconstruct(kspace, every(3, 72))
-    assert notes["fold_over_columns"] == 0
-    assert error(image, truth) < 0.06
+@pytest.mark.parametrize("shape", [{"half_height": 1.6}, {"shoulders": 0.1}, {"shoulders": 0.3}])
+def test_a_body_that_reaches_the_end_of_the_readout_leaves_no_ghosts(shape):
+    kspace, truth = coil_kspace(0.7, size=96, **shape)
+    assert error(reconstruct(kspace, every(4, 96))[0], truth) < 0.03
 
 
 @pytest.mark.parametrize("noise", [0.01, 0.05])
