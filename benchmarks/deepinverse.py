@@ -2,7 +2,7 @@
 
 import argparse
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from unittest import mock
 
@@ -17,6 +17,7 @@ from pipelines.settings import Settings
 
 #: A finer one would switch our side to float32, and leave DeepInverse with the network in bfloat16.
 TOLERANCE = 5e-4
+ALGORITHMS = ("pgd", "drs")
 
 
 def our_seconds(case: Case, slices: int, algorithm: str, iterations: int) -> float:
@@ -36,11 +37,11 @@ def our_inner_steps(case: Case, iterations: int) -> int:
     return max(1, (normal.call_count - 1) // iterations)
 
 
-def compare(folder: Path, python: Path, iterations: int) -> Iterator[dict[str, object]]:
+def compare(folder: Path, python: Path, iterations: int, algorithms: Sequence[str]) -> Iterator[dict[str, object]]:
     case = Case.load(folder)
     group_size = open_scan(case.input, Settings()).group_size()
     inner_steps = our_inner_steps(case, iterations)
-    for algorithm in ("pgd", "drs"):
+    for algorithm in algorithms:
         command = [python, "-m", "benchmarks.deepinverse_solver", folder, algorithm, str(iterations), str(inner_steps)]
         theirs = float(subprocess.check_output(command).split()[-1])
         ours = {size: our_seconds(case, size, algorithm, iterations) for size in {1, group_size}}
@@ -63,12 +64,17 @@ def main() -> None:
     )
     parser.add_argument("--only", nargs="+", default=["ct-sparse", "mri-abdomen-4x"], metavar="CASE")
     parser.add_argument("--iterations", type=int, default=10)
+    parser.add_argument("--algorithms", nargs="+", choices=ALGORITHMS, default=ALGORITHMS)
     arguments = parser.parse_args()
     torch.set_num_threads(1)
     folders = [arguments.cases / name for name in arguments.only]
     print_table(
         f"Seconds a slice for {arguments.iterations} iterations",
-        (row for folder in folders for row in compare(folder, arguments.python, arguments.iterations)),
+        (
+            row
+            for folder in folders
+            for row in compare(folder, arguments.python, arguments.iterations, arguments.algorithms)
+        ),
     )
 
 
