@@ -41,6 +41,8 @@ class Svmbir:
 class Bart:
     map_sets: int
     wavelet_weight: float
+    #: The options of `ecalib`.
+    calibration: str = ""
 
     def reconstruct(self, file: h5py.File, cache: Path, warm_up: bool) -> NDArray[Any]:
         if warm_up:  # BART keeps nothing between runs
@@ -57,7 +59,7 @@ class Bart:
         (folder / "kspace.hdr").write_text(f"# Dimensions\n{rows} {columns} 1 {coils}\n")
         kspace.swapaxes(1, 2).astype(np.complex64).tofile(folder / "kspace.cfl")
         for command in (
-            f"bart ecalib -m{self.map_sets} -t0.0004 -c0.9 kspace maps",
+            f"bart ecalib -m{self.map_sets} {self.calibration} kspace maps",
             f"bart pics -S -e -i100 -R W:3:0:{self.wavelet_weight} kspace maps image",
         ):
             subprocess.run(command.split(), cwd=folder, check=True, stdout=subprocess.DEVNULL)
@@ -65,13 +67,14 @@ class Bart:
         return np.linalg.norm(images, axis=0).T
 
 
+TIGHT_MAPS = "-t0.0004 -c0.9"
 #: Each case's peer, with the settings that score best against the case's reference.
 PEERS: dict[str, Svmbir | Bart] = {
     "ct-sparse": Svmbir(snr_db=55, sharpness=-2),
     "ct-lowdose": Svmbir(snr_db=32.5),
     "ct-fan-measured": Svmbir(snr_db=40, weight_type="unweighted"),
-    "mri-brain-4x": Bart(map_sets=1, wavelet_weight=0.003),
-    "mri-flash-4x": Bart(map_sets=1, wavelet_weight=0.003),
+    "mri-brain-4x": Bart(map_sets=1, wavelet_weight=0.003, calibration=TIGHT_MAPS),
+    "mri-flash-4x": Bart(map_sets=1, wavelet_weight=0.003, calibration=TIGHT_MAPS),
     "mri-abdomen-4x": Bart(map_sets=2, wavelet_weight=0.001),
 }
 

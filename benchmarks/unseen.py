@@ -2,7 +2,7 @@
 
 import argparse
 import tempfile
-from functools import cache
+from functools import cache, partial
 from itertools import product
 from pathlib import Path
 
@@ -11,7 +11,7 @@ import torch
 
 from benchmarks.case import Case
 from benchmarks.in_process import load_slices, solve_slices
-from benchmarks.peer_solvers import Bart, Svmbir
+from benchmarks.peer_solvers import TIGHT_MAPS, Bart, Svmbir
 from benchmarks.protocols import CtProtocol, MriProtocol, Protocol, simulated_case
 from benchmarks.sweep import best_step
 from benchmarks.tables import print_table
@@ -21,19 +21,28 @@ CT = [CtProtocol(48, 1e6), CtProtocol(90, 1e5), CtProtocol(240, 1e4)]
 MRI = [MriProtocol(3, 0.03, coils=8), MriProtocol(4, 0.01, coils=12), MriProtocol(6, 0.005, coils=16)]
 
 
-def tuned_peer(case: Case, work: Path) -> tuple[float, str]:
-    """The best PSNR and its settings: the weight is climbed, for two values of a second setting."""
+def bart_at(map_sets: int, calibration: str, step: int) -> Bart:
+    return Bart(map_sets, 0.003 * 2**step, calibration)
 
-    def peer(variant: int, step: int) -> Bart | Svmbir:
-        return Bart(1 + variant, 0.003 * 2**step) if case.fit_scale else Svmbir(40 + 3 * step, -2 * variant)
+
+def svmbir_at(sharpness: float, step: int) -> Svmbir:
+    return Svmbir(40 + 3 * step, sharpness)
+
+
+def tuned_peer(case: Case, work: Path) -> tuple[float, str]:
+    """The best PSNR and its settings. The prior's weight is climbed under each choice of the other settings."""
+    ladders = (
+        [partial(bart_at, *choice) for choice in product((1, 2), ("", TIGHT_MAPS))]
+        if case.fit_scale
+        else [partial(svmbir_at, sharpness) for sharpness in (0, -2)]
+    )
 
     @cache
     def psnr(solver: Bart | Svmbir) -> float:
         with h5py.File(case.input) as file:
             return case.psnr(solver.reconstruct(file, work / "svmbir", warm_up=False))
 
-    climbed = [peer(variant, best_step(lambda step, variant=variant: psnr(peer(variant, step)))) for variant in (0, 1)]
-    best = max(climbed, key=psnr)
+    best = max((at(best_step(lambda step, at=at: psnr(at(step)))) for at in ladders), key=psnr)
     return psnr(best), repr(best)
 
 
